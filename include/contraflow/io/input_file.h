@@ -7,7 +7,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <ios>
+#include <iterator>
+#include <set>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -21,6 +24,34 @@ inline bool FileExists(const std::filesystem::path& path) {
   std::error_code error;
   return std::filesystem::symlink_status(path, error).type() !=
          std::filesystem::file_type::not_found;
+}
+
+using NameSet = std::set<std::string, std::less<>>;
+
+// Empty if the folder cannot be listed.
+inline NameSet FileNames(const std::filesystem::path& folder) {
+  NameSet names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.insert(entry->path().filename().string());
+  }
+  return names;
+}
+
+// For the folder of a model or an adapter.
+inline void RequireFolder(const std::filesystem::path& folder) {
+  std::error_code error;
+  if (std::filesystem::is_directory(folder, error)) return;
+  Require(!std::filesystem::is_regular_file(folder, error), folder,
+          ": not a folder; give the folder that holds the config and the safetensors weights");
+  Require(!FileExists(folder), folder, ": not a folder");
+  const bool like_hub_name = folder.is_relative() && !folder.string().starts_with('.') &&
+                             folder.has_filename() &&
+                             std::distance(folder.begin(), folder.end()) <= 2;
+  Require(!like_hub_name, folder, ": no such folder. If this is a name on the Hugging Face hub, ",
+          "download it first with `hf download ", folder, " --local-dir DIR`, and give DIR");
+  Fail(folder, ": no such folder");
 }
 
 // `start` is the beginning of the file.

@@ -10,6 +10,7 @@
 #include "contraflow/io/model_folder/config_reader.h"
 #include "contraflow/io/model_folder/end_tokens.h"
 #include "contraflow/io/model_folder/loader.h"
+#include "contraflow/io/rules.h"
 #include "contraflow/model/model.h"
 
 namespace contraflow::io {
@@ -25,6 +26,7 @@ struct LoadOptions {
   std::filesystem::path adapter = {};
   // Whether a folder without weights gives random ones (from `model.seed`) instead of an error.
   bool allow_random_weights = false;
+  Rules rules = kLatestRules;
 };
 
 inline Config ReadConfig(const std::filesystem::path& folder) {
@@ -34,12 +36,12 @@ inline Config ReadConfig(const std::filesystem::path& folder) {
 // The tokens that end a text, from generation_config.json, config.json or the family's default.
 inline std::vector<Token> ReadEndTokens(const std::filesystem::path& folder) {
   detail::RequireFolder(folder);
-  const std::vector<Token> stated = detail::StatedEndTokens(folder);
+  const std::vector<Token> stated = detail::StatedEndTokens({folder, {}, kLatestRules});
   return stated.empty() ? detail::DefaultEndTokens(folder) : stated;
 }
 
 inline Model<> LoadModel(const std::filesystem::path& folder, const LoadOptions& options = {}) {
-  detail::Loader loader(folder, options.adapter, options.allow_random_weights);
+  detail::Loader loader(folder, options.adapter, options.allow_random_weights, options.rules);
   ModelOptions model_options = options.model;
   model_options.lora = loader.Lora(options.model.lora);
   Model<> model = detail::Outline(loader.config(), model_options);
@@ -52,7 +54,7 @@ inline Model<> LoadModel(const std::filesystem::path& folder, const LoadOptions&
 // already has its options, so `options.model` is not read.
 inline void LoadWeights(AnyModel& model, const std::filesystem::path& folder,
                         const LoadOptions& options = {}) {
-  detail::Loader loader(folder, options.adapter, options.allow_random_weights);
+  detail::Loader loader(folder, options.adapter, options.allow_random_weights, options.rules);
   loader.Prepare(model, options.freeze);
   loader.Fill(model);
 }

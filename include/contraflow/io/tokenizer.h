@@ -19,7 +19,9 @@
 #include "contraflow/io/json.h"
 #include "contraflow/io/limits.h"
 #include "contraflow/io/printable.h"
+#include "contraflow/io/rules.h"
 #include "contraflow/io/tokenizer/end_tokens.h"
+#include "contraflow/io/tokenizer/folder_reader.h"
 #include "contraflow/io/tokenizer/pipeline.h"
 #include "contraflow/io/tokenizer/reader.h"
 #include "contraflow/io/utf8.h"
@@ -69,6 +71,9 @@ class Tokenizer {
 
   // The tokens at which generation stops; possibly none. Training ends completions with the first.
   std::span<const Token> end_tokens() const { return pipeline_->end_tokens; }
+
+  // A sentence for each setting of its files that could change ids and is not applied.
+  std::span<const std::string> warnings() const { return pipeline_->warnings; }
 
  private:
   friend detail::TokenizerAccess;
@@ -145,29 +150,24 @@ struct TokenizerAccess {
   static const Pipeline& PipelineOf(const io::Tokenizer& tokenizer) { return *tokenizer.pipeline_; }
 };
 
-inline Pipeline ReadPipeline(const std::filesystem::path& folder, size_t vocab_size) {
-  const std::filesystem::path path = folder / "tokenizer.json";
-  if (FileExists(path)) {
-    const Json json = ReadJson(path, kMaxTokenizerBytes);
-    return PipelineReader::Read(JsonView(json, path.string()), vocab_size);
-  }
-  Require(FileExists(folder), folder, ": no such folder");
-  Require(vocab_size == kByteVocabSize, path, ": no such file; a model with a vocabulary of ",
-          vocab_size, " needs it to read text (only one of 256 reads bytes)");
-  Pipeline pipeline = BytePipeline();
-  pipeline.source = folder.string();
-  return pipeline;
-}
-
 }  // namespace detail
 
 namespace io {
 
+struct TokenizerOptions {
+  // A PEFT adapter folder. Its own tokenizer and end tokens, if it has any, replace the model's.
+  std::filesystem::path adapter = {};
+  Rules rules = kLatestRules;
+};
+
 // The tokenizer of the model in `folder`, which has `vocab_size` embeddings. Without a
 // tokenizer.json, a model with 256 of them reads bytes.
-inline Tokenizer LoadTokenizer(const std::filesystem::path& folder, size_t vocab_size) {
-  detail::Pipeline pipeline = detail::ReadPipeline(folder, vocab_size);
-  pipeline.end_tokens = detail::ReadEndTokens(folder, pipeline);
+inline Tokenizer LoadTokenizer(const std::filesystem::path& folder, size_t vocab_size,
+                               const TokenizerOptions& options = {}) {
+  if (!options.adapter.empty()) detail::RequireFolder(options.adapter);
+  const detail::TextFiles files(folder, options.adapter, options.rules);
+  detail::Pipeline pipeline = detail::ReadPipeline(files, vocab_size, options.rules);
+  pipeline.end_tokens = detail::ReadEndTokens(files, pipeline);
   return detail::TokenizerAccess::Make(std::move(pipeline));
 }
 

@@ -21,6 +21,11 @@
 
 namespace contraflow {
 
+namespace detail {
+struct Origin;
+struct OriginAccess;
+}  // namespace detail
+
 // Everything about a model that needs no static shape. Take this to accept any Model.
 class AnyModel {
  public:
@@ -31,7 +36,10 @@ class AnyModel {
 
   // The folder that the model came from, if any. Saving carries its config and tokenizer along.
   const std::string& origin() const { return origin_; }
-  void set_origin(std::string folder) { origin_ = std::move(folder); }
+  void set_origin(std::string folder) {
+    origin_ = std::move(folder);
+    origin_files_.reset();
+  }
 
   // The loss alone. Nothing is kept for a backward pass.
   Loss Evaluate(Context& ctx, const Batch& batch, const PassOptions& pass = {}) {
@@ -69,8 +77,11 @@ class AnyModel {
   detail::Transformer& impl() { return *impl_; }
 
  private:
+  friend detail::OriginAccess;
+
   std::unique_ptr<detail::Transformer> impl_;
   std::string origin_;
+  std::shared_ptr<const detail::Origin> origin_files_;  // as io found them when it loaded the model
 };
 
 template <Config kConfig = Config{}>

@@ -140,7 +140,8 @@ inline std::vector<std::string> TargetsOfAdapter(const JsonView& json,
 }
 
 inline LoraOptions ReadLoraOptions(const JsonView& json, const SafetensorsReader& weights,
-                                   const Config& config, const TensorNames& names) {
+                                   const Config& config, const TensorNames& names,
+                                   [[maybe_unused]] io::Rules rules) {
   constexpr size_t kDefault = 8;  // of both the rank and alpha
   LoraOptions lora;
   lora.rank = json["r"].present() ? json["r"].InRange<size_t>(1, kMaxDimension) : kDefault;

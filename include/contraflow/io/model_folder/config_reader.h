@@ -11,13 +11,13 @@
 #include <limits>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "contraflow/io/json.h"
 #include "contraflow/io/model_folder/config_fields.h"
 #include "contraflow/io/model_folder/families.h"
+#include "contraflow/io/rules.h"
 #include "contraflow/model/config.h"
 
 namespace contraflow::detail {
@@ -306,13 +306,8 @@ inline ModelDescription DescribeModel(Json json, const std::string& source) {
   return {&family, config, std::move(json)};
 }
 
-inline void RequireFolder(const std::filesystem::path& folder) {
-  std::error_code error;
-  Require(std::filesystem::is_directory(folder, error), folder,
-          FileExists(folder) ? ": not a folder" : ": no such folder");
-}
-
-inline ModelDescription ReadDescription(const std::filesystem::path& folder) {
+inline ModelDescription ReadDescription(const std::filesystem::path& folder,
+                                        [[maybe_unused]] io::Rules rules = io::kLatestRules) {
   RequireFolder(folder);
   const std::filesystem::path path = folder / kConfigFile;
   Require(FileExists(path) || !FileExists(folder / kAdapterConfigFile), folder,

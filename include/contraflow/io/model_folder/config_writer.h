@@ -127,6 +127,9 @@ inline ModelDescription DescribeConfig(const Config& config) {
            {"fields", FieldsToJson(config)}}};
 }
 
+// The config.json to save for a description that was read from a file.
+inline Json PortableJson(const ModelDescription& description) { return description.json; }
+
 }  // namespace contraflow::detail
 
 #endif  // CONTRAFLOW_IO_MODEL_FOLDER_CONFIG_WRITER_H_

@@ -11,6 +11,7 @@
 #include "contraflow/io/json.h"
 #include "contraflow/io/limits.h"
 #include "contraflow/io/model_folder/families.h"
+#include "contraflow/io/model_folder/text_files.h"
 
 namespace contraflow::detail {
 
@@ -21,8 +22,9 @@ inline std::vector<Token> EndTokensIn(const Json& json, const std::string& sourc
   return ids.json().is_array() ? ids.As<std::vector<Token>>() : std::vector{ids.As<Token>()};
 }
 
-inline std::vector<Token> StatedEndTokens(const std::filesystem::path& folder) {
-  for (const std::filesystem::path& path : {folder / kGenerationFile, folder / kConfigFile}) {
+inline std::vector<Token> StatedEndTokens(const TextFiles& files) {
+  for (const std::filesystem::path& path :
+       {files.Find(kGenerationFile), files.model() / kConfigFile}) {
     std::vector<Token> ids = EndTokensIn(ReadOptionalJson(path, kMaxConfigBytes), path.string());
     if (!ids.empty()) return ids;
   }

@@ -30,9 +30,9 @@ class Loader {
  public:
   // `adapter` may be empty.
   Loader(const std::filesystem::path& folder, const std::filesystem::path& adapter,
-         bool allow_random_weights)
+         bool allow_random_weights, io::Rules rules)
       : folder_(folder),
-        description_(ReadDescription(folder)),
+        description_(ReadDescription(folder, rules)),
         names_(*description_.family, config()),
         weights_(folder) {
     if (!weights_.present()) {
@@ -41,7 +41,7 @@ class Loader {
               ": no such file; the folder has no weights");
     }
     OpenUserParameters(folder);
-    if (!adapter.empty()) OpenAdapter(adapter);
+    if (!adapter.empty()) OpenAdapter(adapter, rules);
   }
 
   const Config& config() const { return description_.config; }
@@ -104,14 +104,14 @@ class Loader {
     if (FileExists(path)) user_files_.emplace_back(path);
   }
 
-  void OpenAdapter(const std::filesystem::path& folder) {
+  void OpenAdapter(const std::filesystem::path& folder, io::Rules rules) {
     RequireFolder(folder);
     const Json json = ReadJson(folder / kAdapterConfigFile, kMaxConfigBytes);
     const JsonView view(json, (folder / kAdapterConfigFile).string());
     RefuseUnsupportedPeft(view);
     if (!FileExists(folder / kAdapterWeightsFile)) RefuseOtherWeights(folder, kAdapterWeightsFile);
     adapter_ = std::make_unique<SafetensorsReader>(folder / kAdapterWeightsFile);
-    lora_ = ReadLoraOptions(view, *adapter_, config(), names_);
+    lora_ = ReadLoraOptions(view, *adapter_, config(), names_, rules);
     OpenUserParameters(folder);
   }
 

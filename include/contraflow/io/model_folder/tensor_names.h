@@ -4,7 +4,6 @@
 #define CONTRAFLOW_IO_MODEL_FOLDER_TENSOR_NAMES_H_
 
 #include <cstddef>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -21,8 +20,6 @@ inline constexpr std::string_view kHeadName = "lm_head.weight";
 inline constexpr std::string_view kLoraASuffix = ".lora_A.weight";
 inline constexpr std::string_view kLoraBSuffix = ".lora_B.weight";
 inline constexpr std::string_view kAdapterPrefix = "base_model.model.";
-
-using NameSet = std::set<std::string, std::less<>>;
 
 enum class ParameterOwner : uint8_t { kBase, kAdapter, kUser };
 

@@ -31,17 +31,6 @@ inline bool IsShard(std::string_view name) {
          name.ends_with(".safetensors");
 }
 
-// Sorted. Empty if the folder cannot be listed.
-inline NameSet FileNames(const std::filesystem::path& folder) {
-  NameSet names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    names.insert(entry->path().filename().string());
-  }
-  return names;
-}
-
 // For a folder without `expected`: weights in another form must not pass for none at all.
 inline void RefuseOtherWeights(const std::filesystem::path& folder, std::string_view expected) {
   for (const std::string& name : FileNames(folder)) {

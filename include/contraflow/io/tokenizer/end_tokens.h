@@ -28,14 +28,13 @@ inline std::vector<Token> NamedEndToken(const std::filesystem::path& path,
 }
 
 // The tokenizer's own comes first: in an instruction model, that is the one that ends a turn.
-inline std::vector<Token> ReadEndTokens(const std::filesystem::path& folder,
-                                        const Pipeline& pipeline) {
-  std::vector<Token> ids = StatedEndTokens(folder);
-  for (const Token named : NamedEndToken(folder / "tokenizer_config.json", pipeline)) {
+inline std::vector<Token> ReadEndTokens(const TextFiles& files, const Pipeline& pipeline) {
+  std::vector<Token> ids = StatedEndTokens(files);
+  for (const Token named : NamedEndToken(files.Find(kTokenizerConfigFile), pipeline)) {
     std::erase(ids, named);
     ids.insert(ids.begin(), named);
   }
-  if (ids.empty()) ids = DefaultEndTokens(folder);
+  if (ids.empty()) ids = DefaultEndTokens(files.model());
   // A small config often keeps its family's default, which lies outside its vocabulary.
   std::erase_if(ids, [&](Token id) { return static_cast<size_t>(id) >= pipeline.vocab_size; });
   return ids;

@@ -32,6 +32,7 @@ struct Pipeline {
   TokenDecoding decoding;
   size_t vocab_size = 0;  // the model's, which may lack the last added tokens or be padded
   std::vector<Token> end_tokens;
+  std::vector<std::string> warnings;
 };
 
 class ByteStage final : public Stage {

@@ -1,0 +1,92 @@
+// Where a model's tokenizer, chat templates and generation settings lie, when an adapter's folder
+// may have its own.
+
+#ifndef CONTRAFLOW_IO_MODEL_FOLDER_TEXT_FILES_H_
+#define CONTRAFLOW_IO_MODEL_FOLDER_TEXT_FILES_H_
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "contraflow/io/input_file.h"
+#include "contraflow/io/json.h"
+#include "contraflow/io/model_folder/families.h"
+#include "contraflow/io/rules.h"
+
+namespace contraflow::detail {
+
+inline constexpr std::string_view kTokenizerFile = "tokenizer.json";
+inline constexpr std::string_view kTokenizerConfigFile = "tokenizer_config.json";
+inline constexpr std::string_view kTemplateFolder = "additional_chat_templates";
+
+inline constexpr std::array<std::string_view, 10> kTextFileNames = {
+    kTokenizerFile,      kTokenizerConfigFile,  "tokenizer.model",
+    "vocab.json",        "merges.txt",          "special_tokens_map.json",
+    "added_tokens.json", "chat_template.jinja", "chat_template.json",
+    kGenerationFile};
+
+// Those that `folder` has, as paths within it.
+inline std::vector<std::string> TextFilesIn(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  for (const std::string_view name : kTextFileNames) {
+    if (FileExists(folder / name)) names.emplace_back(name);
+  }
+  for (const std::string& name : FileNames(folder / kTemplateFolder)) {
+    if (name.ends_with(".jinja")) names.push_back(Concat(kTemplateFolder, "/", name));
+  }
+  return names;
+}
+
+class TextFiles {
+ public:
+  // `adapter` may be empty.
+  TextFiles(std::filesystem::path model, const std::filesystem::path& adapter, io::Rules rules)
+      : model_(std::move(model)) {
+    if (rules != io::Rules::kVersion1) adapter_ = adapter;
+  }
+
+  const std::filesystem::path& model() const { return model_; }
+
+  // The file to read, which need not exist. An adapter's own tokenizer or template hides all of the
+  // model's, so that the two are never mixed.
+  std::filesystem::path Find(std::string_view name) const {
+    if (adapter_.empty()) return model_ / name;
+    const bool own = FileExists(adapter_ / name) ||
+                     (name != kGenerationFile && FileExists(adapter_ / kTokenizerFile)) ||
+                     (IsTemplate(name) && AdapterHasTemplate());
+    return (own ? adapter_ : model_) / name;
+  }
+
+  // The names under which Find gives a file that exists.
+  NameSet Names() const {
+    NameSet names;
+    for (const std::filesystem::path& folder : {model_, adapter_}) {
+      if (folder.empty()) continue;
+      for (const std::string& name : TextFilesIn(folder)) {
+        if (FileExists(Find(name))) names.insert(name);
+      }
+    }
+    return names;
+  }
+
+ private:
+  static bool IsTemplate(std::string_view name) {
+    return name.find("chat_template") != std::string_view::npos;
+  }
+
+  bool AdapterHasTemplate() const {
+    return std::ranges::any_of(TextFilesIn(adapter_), IsTemplate) ||
+           ReadOptionalJson(adapter_ / kTokenizerConfigFile).contains("chat_template");
+  }
+
+  std::filesystem::path model_;
+  std::filesystem::path adapter_;
+};
+
+}  // namespace contraflow::detail
+
+#endif  // CONTRAFLOW_IO_MODEL_FOLDER_TEXT_FILES_H_
