@@ -27,7 +27,7 @@ endfunction()
 
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cc)
 if(NOT CONTRAFLOW_IO)
-  list(FILTER test_files EXCLUDE REGEX "^io/")
+  list(FILTER test_files EXCLUDE REGEX "^(io|released)/")
 endif()
 if(NOT CONTRAFLOW_MPI)
   list(FILTER test_files EXCLUDE REGEX "mpi_test")
