@@ -45,6 +45,8 @@ inline Outcome Bench(cf::Context& ctx, const Flags& flags) {
     cf::io::RequireRoom(memory, model.options(), flags.job.memory_limit);
     std::printf("memory   %s\n", cf::io::Describe(memory).c_str());
     figures["estimate_mib"] = MiB(memory.total());
+  } else {
+    cf::io::RequireRoomForWeights(model, flags.job.memory_limit);
   }
   cf::io::LoadWeights(model, flags.job.model, loading);
 

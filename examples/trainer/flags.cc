@@ -7,26 +7,43 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
+#include <filesystem>
 #include <limits>
 #include <map>
 #include <optional>
 #include <string>
 #include <system_error>
 #include <type_traits>
+#include <vector>
 
 #include "contraflow/io/printable.h"
 
 namespace cli {
 namespace {
 
+// For a flag whose 0 would be taken for its absence, or be refused later.
+constexpr double kLeastPositive = 1e-9;
+
+bool Parse(const std::string& text, uint64_t& value) {
+  const char* end = text.data() + text.size();
+  const std::from_chars_result read = std::from_chars(text.data(), end, value);
+  return read.ec == std::errc() && read.ptr == end;
+}
+
+// libc++ has no from_chars for floating point before version 20. The command never sets a locale.
+bool Parse(const std::string& text, double& value) {
+  char* end = nullptr;
+  value = std::strtod(text.c_str(), &end);
+  return !text.empty() && *end == '\0';
+}
+
 // CLI11's own Range lets NaN pass, and reads -1 as a huge count and 010 as eight.
 template <class Number>
 CLI::Validator Within(Number low, Number high) {
   const auto check = [=](std::string& text) -> std::string {
     Number value = 0;
-    const char* end = text.data() + text.size();
-    const std::from_chars_result read = std::from_chars(text.data(), end, value);
-    if (read.ec != std::errc() || read.ptr != end || !(value >= low && value <= high)) {
+    if (!Parse(text, value) || !(value >= low && value <= high)) {
       return (std::is_integral_v<Number> ? "needs a whole number from " : "needs a number from ") +
              CLI::detail::to_string(low) + " to " + CLI::detail::to_string(high) + ", not " + text;
     }
@@ -44,8 +61,8 @@ CLI::Option* AddCount(CLI::App& app, const char* name, Value& value, const char*
 
 template <class Value>
 CLI::Option* AddNumber(CLI::App& app, const char* name, Value& value, const char* help,
-                       double high = 1e9) {
-  return app.add_option(name, value, help)->transform(Within(0.0, high))->type_name("X");
+                       double high = 1e9, double low = 0) {
+  return app.add_option(name, value, help)->transform(Within(low, high))->type_name("X");
 }
 
 template <class Value, class Choice>
@@ -57,11 +74,25 @@ void AddChoice(CLI::App& app, const char* name, Value& value, const char* help,
       ->type_name("");
 }
 
+std::string Named(const std::string& path) { return path.empty() ? "is empty" : ""; }
+
 CLI::Option* AddPath(CLI::App& app, const char* name, std::filesystem::path& path, const char* kind,
                      const char* help) {
   const auto set = [&path](const std::string& text) { path = text; };
-  const auto named = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
-  return app.add_option_function<std::string>(name, set, help)->check(named)->type_name(kind);
+  return app.add_option_function<std::string>(name, set, help)->check(Named)->type_name(kind);
+}
+
+// The flag may be given several times, with one file each time.
+CLI::Option* AddFiles(CLI::App& app, const char* name, std::filesystem::path& first,
+                      std::vector<std::filesystem::path>& more, const char* help) {
+  const auto set = [&first, &more](const std::vector<std::string>& files) {
+    first = files[0];
+    more.assign(files.begin() + 1, files.end());
+  };
+  return app.add_option_function<std::vector<std::string>>(name, set, help)
+      ->check(Named)
+      ->take_all()
+      ->type_name("FILE");
 }
 
 void AddSeed(CLI::App& app, uint64_t& seed, const char* help) {
@@ -94,12 +125,19 @@ void AddShared(CLI::App& app, Flags& flags) {
 void AddModel(CLI::App& app, Flags& flags) {
   AddPath(app, "--model", flags.job.model, "DIR", "A Hugging Face model folder")->required();
   AddPath(app, "--adapter", flags.job.adapter, "DIR", "A PEFT adapter folder for that model");
+  const auto set_limit = [&flags](uint64_t mib) { flags.job.memory_limit = mib << 20; };
+  app.add_option_function<uint64_t>("--memory-limit", set_limit,
+                                    "Default: what the system has free")
+      ->transform(Within<uint64_t>(0, 1'000'000'000))
+      ->type_name("MIB");
 }
 
-void AddData(CLI::App& app, cf::io::JobOptions& job) {
-  AddPath(app, "--data", job.data, "FILE", "Text, or .jsonl")->required();
+void AddData(CLI::App& app, cf::io::JobOptions& job, const char* length_help) {
+  AddFiles(app, "--data", job.data, job.more_data, "Text, or .jsonl; several are read in turn")
+      ->required();
+  app.add_flag("--append-eos", job.append_end_token, "End each text with the end token");
   AddCount(app, "--batch", job.batch, "Sequences at a time", 1)->capture_default_str();
-  AddCount(app, "--seq", job.length, "Tokens in a sequence; default: up to 512", 1);
+  AddCount(app, "--seq", job.length, length_help, 1);
 }
 
 void AddBackward(CLI::App& app, cf::io::JobOptions& job) {
@@ -108,11 +146,6 @@ void AddBackward(CLI::App& app, cf::io::JobOptions& job) {
       ->type_name("NAMES");
   app.add_flag("--recompute", job.recompute,
                "Keep only each layer's input: less memory, more time");
-  const auto set_limit = [&job](uint64_t mib) { job.memory_limit = mib << 20; };
-  app.add_option_function<uint64_t>("--memory-limit", set_limit,
-                                    "Default: what the system has free")
-      ->transform(Within<uint64_t>(0, 1'000'000'000))
-      ->type_name("MIB");
 }
 
 void AddLora(CLI::App& app, cf::LoraOptions& lora) {
@@ -120,7 +153,7 @@ void AddLora(CLI::App& app, cf::LoraOptions& lora) {
   CLI::Option* rank =
       AddCount(app, "--lora-rank", lora.rank, "Train new adapters of this rank", 0, 65536);
   rank->excludes("--adapter");
-  AddNumber(app, "--lora-alpha", lora.alpha, "Default: the rank")->needs(rank);
+  AddNumber(app, "--lora-alpha", lora.alpha, "Default: the rank", 1e9, kLeastPositive)->needs(rank);
   AddNumber(app, "--lora-dropout", lora.dropout, "Default: 0", 0.999)->needs(rank);
   app.add_option("--lora-targets", lora.targets, "Default: every attention and MLP projection")
       ->delimiter(',')
@@ -131,7 +164,7 @@ void AddLora(CLI::App& app, cf::LoraOptions& lora) {
 void AddOptimizer(CLI::App& app, cf::io::JobOptions& job) {
   app.option_defaults()->group("Optimizer");
   AddNumber(app, "--lr", job.learning_rate,
-            "Peak rate; default: 1e-3, or 5e-5 for trained weights");
+            "Peak rate; default: 1e-3, or 5e-5 for a trained model without LoRA");
   AddCount(app, "--warmup", job.warmup, "Steps to the peak; default: a twentieth of the run");
   AddNumber(app, "--final-lr-share", job.final_rate_share, "Where the cosine ends; 1: no decay", 1)
       ->capture_default_str();
@@ -149,7 +182,7 @@ void AddOptimizer(CLI::App& app, cf::io::JobOptions& job) {
 void AddTrain(CLI::App& app, Flags& flags) {
   cf::io::JobOptions& job = flags.job;
   AddModel(app, flags);
-  AddData(app, job);
+  AddData(app, job, "Tokens in a sequence; default: up to 512");
   AddPath(app, "--out", job.out, "DIR", "For the model or adapter, metrics and chart")->required();
   CLI::Option* steps = AddCount(app, "--steps", job.steps, "Optimizer steps; default: one epoch");
   AddNumber(app, "--epochs", job.epochs, "Passes over the data, instead of --steps")
@@ -161,9 +194,10 @@ void AddTrain(CLI::App& app, Flags& flags) {
   AddOptimizer(app, job);
   AddLora(app, job.lora);
   app.option_defaults()->group("Validation and checkpoints");
-  AddPath(app, "--val-data", job.validation_data, "FILE", "Default: the last tenth of --data");
+  AddFiles(app, "--val-data", job.validation_data, job.more_validation_data,
+           "Default: the last tenth of --data");
   AddCount(app, "--eval-every", job.validate_every,
-           "Steps between validations; 0: at the end only");
+           "Steps between validations; 0: at the end only; default: up to ten times");
   AddCount(app, "--val-batches", job.validation_batches, "Validate on this many; default: all");
   AddCount(app, "--save-every", job.save_every, "Steps between checkpoints");
   app.add_flag("--resume", job.resume, "Go on from the checkpoint in --out, if there is one");
@@ -172,24 +206,29 @@ void AddTrain(CLI::App& app, Flags& flags) {
 
 void AddEval(CLI::App& app, Flags& flags) {
   AddModel(app, flags);
-  AddData(app, flags.job);
+  AddData(app, flags.job, "Tokens in a sequence; default: whole examples, or up to 512 of text");
 }
 
 void AddGrad(CLI::App& app, Flags& flags) {
   AddEval(app, flags);
   AddPath(app, "--out", flags.job.out, "FILE", "The gradients, as safetensors")->required();
+  app.add_flag("--overwrite", flags.job.overwrite, "Replace --out even if it holds no gradients");
   AddBackward(app, flags.job);
 }
 
 void AddGenerate(CLI::App& app, Flags& flags) {
-  cf::SamplingOptions& sampling = flags.sampling;
+  SamplingFlags& sampling = flags.sampling;
   AddModel(app, flags);
   app.add_option("--prompt", flags.prompt, "The text to continue")->required();
-  AddCount(app, "--max-tokens", sampling.max_tokens, "At most this many new ones")
-      ->capture_default_str();
-  AddNumber(app, "--temperature", sampling.temperature, "0: greedy")->capture_default_str();
+  AddCount(app, "--max-tokens", sampling.max_tokens, "At most this many new ones; default: 100");
+  AddNumber(app, "--temperature", sampling.temperature, "0: greedy; default: 1");
   AddCount(app, "--top-k", sampling.top_k, "Sample among this many likeliest; default: all");
-  AddNumber(app, "--top-p", sampling.top_p, "Or the likeliest that reach this probability", 1);
+  AddNumber(app, "--top-p", sampling.top_p, "Or the likeliest that reach this probability", 1,
+            kLeastPositive);
+  AddNumber(app, "--repetition-penalty", sampling.repetition_penalty,
+            "Above 1, earlier tokens are less likely; default: 1", 1e9, kLeastPositive);
+  app.add_flag("--follow-generation-config", sampling.follow_file,
+               "Take the defaults from generation_config.json");
   AddSeed(app, sampling.seed, "Of the sampling");
 }
 
@@ -213,8 +252,22 @@ void AddMerge(CLI::App& app, Flags& flags) {
   AddModel(app, flags);
   app.get_option("--adapter")->required();
   AddPath(app, "--out", flags.job.out, "DIR", "For the merged model")->required();
-  AddType(app, "--type", flags, "Of the merged weights; default: as stored");
+  AddType(app, "--type", flags, "Of all weights; default: f32 if adapted, else as stored");
   app.add_flag("--overwrite", flags.job.overwrite, "Replace an earlier result in --out");
+}
+
+void NoteFlagsWithoutEffect(const CLI::App& command, Flags& flags) {
+  const auto count = [&](const char* name) {
+    const CLI::Option* option = command.get_option_no_throw(name);
+    return option != nullptr ? option->count() : 0;
+  };
+  if (count("--adapter") > 1) flags.warnings.emplace_back("only the last --adapter is used");
+  const size_t lora_flags =
+      count("--lora-alpha") + count("--lora-dropout") + count("--lora-targets");
+  if (flags.job.lora.rank == 0 && lora_flags != 0) {
+    flags.warnings.emplace_back(
+        "--lora-rank 0 trains all weights, so the other LoRA flags have no effect");
+  }
 }
 
 }  // namespace
@@ -251,7 +304,10 @@ std::optional<int> ParseFlags(int argc, const char* const* argv, Flags& flags) {
                  cf::io::Printable(error.what()).c_str());
     return kWrongCall;
   }
-  if (!app.get_subcommands().empty()) return std::nullopt;
+  if (!app.get_subcommands().empty()) {
+    NoteFlagsWithoutEffect(*app.get_subcommands()[0], flags);
+    return std::nullopt;
+  }
   std::fputs(app.help().c_str(), stderr);
   return kWrongCall;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "contraflow/io.h"
+#include "contraflow/io/generation_config.h"
 #include "contraflow/io/printable.h"
 #include "contraflow/io/tokenizer.h"
 #include "contraflow/model/generate.h"
@@ -17,12 +18,34 @@
 
 namespace cli {
 
+inline cf::SamplingOptions ChooseSampling(const Flags& flags) {
+  const SamplingFlags& given = flags.sampling;
+  const cf::io::GenerationConfig file(flags.job.model, flags.job.adapter);
+  cf::SamplingOptions sampling = given.follow_file ? file.Sampling() : cf::SamplingOptions();
+  if (!given.follow_file && !file.supported().empty()) {
+    Warn("generation_config.json sets " + file.supported() +
+         ", which only --follow-generation-config applies");
+  }
+  if (!file.unsupported().empty()) {
+    Warn("generation_config.json sets " + file.unsupported() + ", which is not supported");
+  }
+  sampling.max_tokens = given.max_tokens.value_or(sampling.max_tokens);
+  sampling.temperature = given.temperature.value_or(sampling.temperature);
+  sampling.top_k = given.top_k.value_or(sampling.top_k);
+  sampling.top_p = given.top_p.value_or(sampling.top_p);
+  sampling.repetition_penalty = given.repetition_penalty.value_or(sampling.repetition_penalty);
+  sampling.seed = given.seed;
+  return sampling;
+}
+
 inline Outcome Generate(cf::Context& ctx, const Flags& flags) {
   cf::Model<> model = cf::io::LoadModel(flags.job.model, ForInference(flags));
   const cf::io::Tokenizer tokenizer =
-      cf::io::LoadTokenizer(flags.job.model, model.config().vocabulary);
-  const std::vector<cf::Token> prompt = tokenizer.Encode(flags.prompt);
-  cf::SamplingOptions sampling = flags.sampling;
+      cf::io::LoadTokenizer(flags.job.model, model.config().vocabulary, {flags.job.adapter});
+  Warn(tokenizer.warnings());
+  const std::vector<cf::Token> prompt = tokenizer.EncodePrompt(flags.prompt);
+  cf::SamplingOptions sampling = ChooseSampling(flags);
+  LoadForInference(model, flags);
   sampling.end_tokens.assign(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end());
 
   cf::io::StreamDecoder decoder(tokenizer, prompt);

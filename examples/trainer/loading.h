@@ -7,14 +7,22 @@
 #include <cstdio>
 
 #include "contraflow/io.h"
+#include "contraflow/io/memory.h"
 #include "flags.h"
+#include "outcome.h"
 
 namespace cli {
 
-// Frozen weights stay in their stored type.
+// Frozen weights stay in their stored type. They are deferred, so that they can be sized first.
 inline cf::io::LoadOptions ForInference(const Flags& flags) {
-  return {
-      .model = {.precision = flags.job.precision}, .freeze = {"*"}, .adapter = flags.job.adapter};
+  return {.model = {.precision = flags.job.precision, .weights = cf::InitialWeights::kDeferred},
+          .freeze = {"*"},
+          .adapter = flags.job.adapter};
+}
+
+inline void LoadForInference(cf::AnyModel& model, const Flags& flags) {
+  cf::io::RequireRoomForWeights(model, flags.job.memory_limit, RanksHere(flags));
+  cf::io::LoadWeights(model, flags.job.model, ForInference(flags));
 }
 
 // The weights are deferred, so that the run can be sized first.

@@ -1,6 +1,9 @@
 // The `contraflow` command. It parses flags and prints; the library does everything else.
 // The commands are headers, so that the library is compiled once for all of them.
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
@@ -8,9 +11,9 @@
 #include <exception>
 #include <new>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 
 #include "bench.h"
 #include "contraflow/core/context.h"
@@ -59,6 +62,7 @@ Outcome Dispatch(const Flags& flags) {
 
 int Run(const Flags& flags) {
   try {
+    if (Leads(flags)) Warn(flags.warnings);
     const Outcome outcome = Dispatch(flags);
     if (flags.json && Leads(flags)) {
       std::puts(outcome.figures.dump(-1, ' ', true, Json::error_handler_t::replace).c_str());
@@ -74,21 +78,45 @@ int Run(const Flags& flags) {
   return kFailure;
 }
 
-// Whether mpirun, mpiexec or srun started this process among others. Starting MPI to ask would
+// How many processes mpirun, mpiexec or srun says that it has started. Starting MPI to ask would
 // slow every other call.
-bool LaunchedAmongRanks() {
+std::string LaunchedRanks() {
   // NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet
   const char* ranks = std::getenv("OMPI_COMM_WORLD_SIZE");
   if (ranks == nullptr) ranks = std::getenv("PMI_SIZE");
   if (ranks == nullptr && std::getenv("PMIX_RANK") != nullptr) ranks = std::getenv("SLURM_NTASKS");
   // NOLINTEND(concurrency-mt-unsafe)
-  return ranks != nullptr && std::string_view(ranks) != "1";
+  return ranks != nullptr ? ranks : "1";
+}
+
+// Otherwise the first files to be opened would get their numbers, and what is meant for the
+// terminal.
+void OccupyClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) == -1 && open("/dev/null", O_RDWR) != stream) std::_Exit(kFailure);
+  }
 }
 
 #ifdef CONTRAFLOW_WITH_MPI
+[[noreturn]] void EndAllRanks(cf::MpiCommunicator& world, const std::string& cause) {
+  std::fprintf(stderr, "contraflow: %s\n", cf::io::Printable(cause).c_str());
+  world.Abort(kFailure);
+}
+
 int RunOnRanks(Flags flags) {
+  const std::string launched = LaunchedRanks();
   cf::MpiCommunicator world;
-  if (world.ranks() > 1) flags.job.communicator = &world;
+  if (world.ranks() == 1) {
+    EndAllRanks(world,
+                "the launcher started " + launched + " ranks, but MPI counts 1, so each would " +
+                    "work alone; use the launcher of the MPI that contraflow was built with");
+  }
+  Command first = flags.command;
+  world.Broadcast(std::as_writable_bytes(std::span(&first, 1)));
+  if (first != flags.command)
+    EndAllRanks(world, "ranks must agree, but they run different commands");
+
+  flags.job.communicator = &world;
   if (flags.context.threads == 0) {
     flags.context.threads = std::max<size_t>(cf::Context().threads() / world.ranks_here(), 1);
   }
@@ -110,10 +138,11 @@ int RunOnRanks(const Flags& /*flags*/) {
 }  // namespace cli
 
 int main(int argc, char** argv) {
+  cli::OccupyClosedStreams();
   cli::Flags flags;
   if (const std::optional<int> status = cli::ParseFlags(argc, argv, flags)) return *status;
 #ifdef SIGXFSZ
   std::signal(SIGXFSZ, SIG_IGN);  // the failed write then reports which file grew too large
 #endif
-  return cli::LaunchedAmongRanks() ? cli::RunOnRanks(flags) : cli::Run(flags);
+  return cli::LaunchedRanks() != "1" ? cli::RunOnRanks(flags) : cli::Run(flags);
 }

@@ -3,11 +3,17 @@
 #ifndef CONTRAFLOW_EXAMPLES_TRAINER_OUTCOME_H_
 #define CONTRAFLOW_EXAMPLES_TRAINER_OUTCOME_H_
 
+#include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <span>
+#include <string>
+#include <string_view>
 
 #include "contraflow/io/memory.h"
+#include "contraflow/io/printable.h"
 #include "flags.h"
 
 namespace cli {
@@ -22,6 +28,19 @@ struct Outcome {
 // Of several ranks, only the first prints and writes.
 inline bool Leads(const Flags& flags) {
   return flags.job.communicator == nullptr || flags.job.communicator->rank() == 0;
+}
+
+inline void Warn(std::string_view warning) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "warning: %s\n", cf::io::Printable(warning).c_str());
+}
+
+inline void Warn(std::span<const std::string> warnings) {
+  for (const std::string& warning : warnings) Warn(warning);
+}
+
+inline size_t RanksHere(const Flags& flags) {
+  return flags.job.communicator != nullptr ? flags.job.communicator->ranks_here() : 1;
 }
 
 template <class T>

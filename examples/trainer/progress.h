@@ -61,7 +61,7 @@ class Progress {
 
   void OnStep(const contraflow::StepReport& report) {
     step_ = report.step;
-    if (step_ == 0) Start(0);
+    if (step_ == 0) return;  // the loss before training has its own line
     for (Stretch* stretch : {&since_line_, &since_frame_}) stretch->Add(report);
     if (report.update.outcome != contraflow::StepOutcome::kApplied) Warn(report.update.outcome);
 
@@ -137,7 +137,6 @@ class Progress {
     char text[160];
     std::snprintf(text, sizeof text, "step %*" PRIu64 "/%" PRIu64, digits, step_, steps_);
     std::string status = text;
-    if (step_ == first_step_) return status;
     const double per_step = SecondsSince(started_) / static_cast<double>(step_ - first_step_);
     std::snprintf(text, sizeof text, "  loss %.4f  %.0f tokens/s  %s left", stretch.loss.mean(),
                   stretch.tokens / stretch.seconds,

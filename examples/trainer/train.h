@@ -1,14 +1,12 @@
-// `contraflow train`: prints a TrainingJob's plan, progress and result, and passes signals on to
-// it.
+// `contraflow train`: prints a TrainingJob's plan, progress and result.
 
 #ifndef CONTRAFLOW_EXAMPLES_TRAINER_TRAIN_H_
 #define CONTRAFLOW_EXAMPLES_TRAINER_TRAIN_H_
 
-#include <atomic>
 #include <cinttypes>
-#include <csignal>
 #include <cstdint>
 #include <cstdio>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,40 +15,29 @@
 #include "loading.h"
 #include "outcome.h"
 #include "progress.h"
+#include "signals.h"
 
 namespace cli {
 
-// While it lives, Ctrl-C and SIGTERM ask a job to stop.
-class StopOnSignal {
- public:
-  explicit StopOnSignal(cf::io::TrainingJob& job) {
-    job_ = &job;
-    std::signal(SIGINT, Handle);
-    std::signal(SIGTERM, Handle);
-#ifdef SIGPIPE
-    std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `| tee`, which must not cost the save
-#endif
-  }
-  ~StopOnSignal() { job_ = nullptr; }
-  StopOnSignal(const StopOnSignal&) = delete;
-  StopOnSignal& operator=(const StopOnSignal&) = delete;
+inline void PrintData(const char* title, const cf::io::DataSummary& data) {
+  std::printf("%-8s %s: ", title, data.format.c_str());
+  if (data.examples != 0)
+    std::printf("%zu example%s, ", data.examples, data.examples == 1 ? "" : "s");
+  std::printf("%zu counted tokens\n", data.counted_tokens);
+}
 
-  // As a shell reports a process that the signal ended. It may have reached another rank.
-  static int ExitStatus() { return 128 + signal_; }
-
- private:
-  static void Handle(int number) {
-    signal_ = number;
-    if (cf::io::TrainingJob* job = job_) job->RequestStop();
-  }
-
-  static inline std::atomic<cf::io::TrainingJob*> job_ = nullptr;
-  static inline std::atomic<int> signal_ = SIGTERM;
-};
+inline void PrintInitialLoss(const cf::io::InitialLoss& initial) {
+  std::printf("loss before training %.4f, over %s%zu %s tokens\n", initial.loss.mean(),
+              initial.whole ? "" : "the first ", initial.loss.tokens,
+              initial.held_out ? "held-out" : "training");
+  std::fflush(stdout);
+}
 
 inline void PrintPlan(const cf::Context& ctx, const cf::io::JobOptions& job,
                       const cf::io::JobPlan& plan) {
   const size_t ranks = job.communicator != nullptr ? job.communicator->ranks() : 1;
+  PrintData("data", plan.training);
+  if (plan.validates) PrintData("held out", plan.validation);
   std::printf("model    %zu parameters, %zu trained%s\n", plan.parameters, plan.trained_parameters,
               plan.random_weights ? ", from random weights" : "");
   std::printf("run      %" PRIu64 " steps of %zu x %zu tokens (%.3g epochs), learning rate %g\n",
@@ -61,8 +48,8 @@ inline void PrintPlan(const cf::Context& ctx, const cf::io::JobOptions& job,
   std::printf("memory   %s\n", cf::io::Describe(plan.memory).c_str());
   std::fflush(stdout);
   WarnOfLostExamples(plan.examples_cut, plan.examples_skipped, plan.length);
-  if (!plan.validates)
-    std::fputs("warning: too little data to hold any out for validation\n", stderr);
+  if (!plan.validates) Warn("too little data to hold any out for validation");
+  Warn(plan.warnings);
 }
 
 inline void PrintResumption(uint64_t step, const std::vector<std::string>& changes) {
@@ -74,7 +61,11 @@ inline void PrintResumption(uint64_t step, const std::vector<std::string>& chang
   }
 }
 
-inline void PrintResult(const Flags& flags, const cf::io::JobResult& result, bool finished) {
+inline void PrintResult(const Flags& flags, const cf::io::JobResult& result) {
+  const std::optional<cf::io::InitialLoss>& initial = result.initial_loss;
+  if (initial && initial->whole && result.validation_loss > initial->loss.mean()) {
+    Warn("the validation loss is higher than it was before training");
+  }
   if (result.steps_not_applied != 0) {
     std::fprintf(stderr, "warning: %" PRIu64 " of %" PRIu64 " steps were not applied\n",
                  result.steps_not_applied, result.step - result.resumed_from_step);
@@ -82,7 +73,7 @@ inline void PrintResult(const Flags& flags, const cf::io::JobResult& result, boo
   std::printf("saved %s at step %" PRIu64, cf::io::Printable(flags.job.out.string()).c_str(),
               result.step);
   if (result.validation_loss) std::printf(", val_loss %.4f", *result.validation_loss);
-  std::puts(finished ? "" : "; stopped early: add --resume to go on");
+  std::puts(result.stopped ? "; stopped early: add --resume to go on" : "");
 }
 
 inline Outcome Train(cf::Context& ctx, const Flags& flags) {
@@ -97,6 +88,11 @@ inline Outcome Train(cf::Context& ctx, const Flags& flags) {
       PrintResumption(step, changes);
       progress.Start(step);
     };
+    callbacks.on_initial_loss = [&](const cf::io::InitialLoss& initial) {
+      progress.EraseBar();
+      PrintInitialLoss(initial);
+      progress.Start(0);
+    };
     callbacks.on_step = [&](const cf::StepReport& report) { progress.OnStep(report); };
     callbacks.on_validation_batch = [&](uint64_t done, uint64_t batches) {
       progress.OnValidationBatch(done, batches);
@@ -104,19 +100,23 @@ inline Outcome Train(cf::Context& ctx, const Flags& flags) {
   }
 
   const cf::io::JobResult result = job.Run(callbacks);
-  const bool finished = result.step == plan.steps;
   progress.EraseBar();
-  if (Leads(flags)) PrintResult(flags, result, finished);
+  if (Leads(flags)) PrintResult(flags, result);
   return {{{"train_loss", OrNull(result.train_loss)},
            {"val_loss", OrNull(result.validation_loss)},
            {"tokens_per_s", result.tokens_per_second},
            {"resumed_from_step", result.resumed_from_step},
            {"step", result.step},
            {"steps_not_applied", result.steps_not_applied},
+           {"initial_loss", result.initial_loss ? Json(result.initial_loss->loss.mean()) : Json()},
+           {"format", plan.training.format},
+           {"examples", plan.training.examples},
+           {"counted_tokens", plan.training.counted_tokens},
+           {"examples_skipped", plan.examples_skipped},
            {"examples_cut", plan.examples_cut},
            {"estimate_mib", MiB(plan.memory.total())},
            {"peak_mib", PeakMiB()}},
-          finished ? 0 : StopOnSignal::ExitStatus()};
+          result.stopped ? StopOnSignal::ExitStatus() : 0};
 }
 
 }  // namespace cli

@@ -80,8 +80,44 @@ TEST_F(CheckpointTest, RefusesAFileThatIsCutOffOrFromALaterRelease) {
   std::string contents = SaveAtStepThree(first);
   Write("state", contents.substr(0, contents.size() - 1));
   ExpectRefusal(SmallRun({}), "cut off");
-  Write("state", contents.replace(contents.find(R"("version":"1")"), 13, R"("version":"2")"));
-  ExpectRefusal(SmallRun({}), "has version 2, and this release reads version 1");
+  Write("state", contents.replace(contents.find(R"("rules":"2")"), 11, R"("rules":"3")"));
+  ExpectRefusal(SmallRun({}), "rules of version 3, which this release does not know");
+  Write("state", contents.replace(contents.find(R"("version":"2")"), 13, R"("version":"3")"));
+  ExpectRefusal(SmallRun({}), "has version 3, and this release reads versions 1 to 2");
+}
+
+TEST_F(CheckpointTest, ASettingThatAFileLacksHasItsDefault) {
+  SmallRun first({}), second({});
+  io::Checkpoint(first.trainer, file()).Save();
+  EXPECT_TRUE(io::Checkpoint(second.trainer, file(), {{"append-eos", "off"}}).Restore().empty());
+  ExpectError(
+      [&] {
+        io::Checkpoint(second.trainer, file(), {{"append-eos", "on"}}).Restore();
+      },
+      "append-eos has changed from off to on");
+  EXPECT_EQ(io::RulesOf(file()), io::kLatestRules);
+}
+
+// Files hold these ids, so none may change.
+TEST_F(CheckpointTest, StoresItsSettingsUnderStableIds) {
+  SmallRun run({});
+  io::Checkpoint(run.trainer, file(),
+                 {{"batch", "2"},
+                  {"seq", "7"},
+                  {"append-eos", "on"},
+                  {"steps", "mine"},
+                  {"config.json's n_embd", "4"}})
+      .Save();
+  std::string ids;
+  const detail::SafetensorsReader reader(file());
+  for (const auto& setting : detail::CheckpointHeader(reader).settings())
+    ids += setting.first + " ";
+  EXPECT_EQ(ids,
+            "accumulate append_eos batch beta2 bf16_method clip config.n_embd data epsilon "
+            "final_lr_share "
+            "first_weights frozen_weights lora_dropout lora_rank lora_scale lr momentum optimizer "
+            "own.steps precision "
+            "ranks seed seq steps target trained_choice validation_data warmup weight_decay ");
 }
 
 }  // namespace

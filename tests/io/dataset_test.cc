@@ -121,6 +121,92 @@ TEST_F(DatasetTest, ReadsEachFormOfExample) {
                        {{3, 4}, {4, kNo}}}));
 }
 
+TEST_F(DatasetTest, SpecialTokensThatTheTextHoldsAreNotAddedAgain) {
+  UseSmallTokenizer();
+  Json closing = SmallTokenizer();
+  closing["post_processor"]["single"].push_back({{"SpecialToken", {{"id", "</s>"}}}});
+  closing["post_processor"]["special_tokens"]["</s>"] = {{"ids", {kEos}}};
+  Write("tokenizer.json", closing.dump());
+  const io::Tokenizer tokenizer = io::LoadTokenizer(folder(), kVocabSize);
+  for (const char* text : {"ab", "<s>ab", "ab</s>", "<s>ab</s>"}) {
+    EXPECT_EQ(InOrder(Text(text))[0].first, (Ids{kBos, kSpaceAb, kEos})) << text;
+    EXPECT_EQ(InOrder(Jsonl(Json{{"text", text}}.dump())), InOrder(Text("ab"))) << text;
+  }
+  EXPECT_EQ(InOrder(Text("ab</s>\n"))[0].first, (Ids{kBos, kSpaceAb, kEos, kSpace, kNewline}));
+  for (const char* prompt : {"ab", "<s>ab"}) {
+    EXPECT_EQ(tokenizer.EncodePrompt(prompt), (Ids{kBos, kSpaceAb}));
+    EXPECT_EQ(InOrder(Jsonl(Json{{"prompt", prompt}, {"completion", "a"}}.dump())),
+              (Sequences{{{kBos, kSpaceAb, kA, kEos}, {kNo, kA, kEos, kNo}}}));
+  }
+  EXPECT_EQ(InOrder(Jsonl(R"({"prompt": "", "completion": "<s>ab"})")),
+            (Sequences{{{kBos, kSpaceAb, kEos}, {kSpaceAb, kEos, kNo}}}));
+  // The end of an earlier turn is not that of this one.
+  EXPECT_EQ(InOrder(Jsonl(R"({"prompt": "</s>", "completion": "\n"})"))[0].first,
+            (Ids{kBos, kEos, kNewline, kEos}));
+}
+
+TEST_F(DatasetTest, EachFileOfTextHasItsOwnSpecialTokens) {
+  UseSmallTokenizer();
+  const io::Dataset data = io::LoadDataFiles({Write("a.txt", "ab"), Write("b.txt", "<s>ab</s>")},
+                                             folder(), kVocabSize, {.append_end_token = true});
+  EXPECT_EQ(InOrder(data)[0].first, (Ids{kBos, kSpaceAb, kEos, kBos, kSpaceAb, kEos}));
+  EXPECT_EQ(io::SequentialBatches(data, {1, 4}).counted_tokens(), 4u);
+  EXPECT_EQ(io::ShuffledBatches(data, {1, 4}, 0).counted_tokens(), 5u);
+}
+
+TEST_F(DatasetTest, HonoursTheKeysOfTrlsTokenisedFormats) {
+  const io::Dataset data =
+      Jsonl(R"({"input_ids": [3, 4, 5], "completion_mask": [false, false, true]}
+    {"input_ids": [3, 4, 5, 6], "assistant_masks": [0, 1, 0, 1], "completion_mask": [1, 1, 1, 0]}
+    {"input_ids": [3, 4, 5], "labels": [3, -100, 7], "completion_mask": [1, 1, 1]}
+    {"input_ids": [3, 4, 5, 6, 7], "seq_lengths": [2, 3], "completion_mask": [0, 1, 1, 0, 1]}
+    {"input_ids": [0, 3, 4, 5, 6], "position_ids": [1, 0, 1, 0, 1], "attention_mask": [0, 1, 1, 1, 1]})");
+  EXPECT_EQ(InOrder(data), (Sequences{{{3, 4, 5}, {kNo, 5, kNo}},
+                                      {{3, 4, 5, 6}, {4, kNo, kNo, kNo}},
+                                      {{3, 4, 5}, {kNo, 7, kNo}},
+                                      {{3, 4}, {4, kNo}},
+                                      {{5, 6, 7}, {kNo, 7, kNo}},
+                                      {{3, 4}, {4, kNo}},
+                                      {{5, 6}, {6, kNo}}}));
+  EXPECT_TRUE(data.warnings().empty());
+}
+
+TEST_F(DatasetTest, WarnsOfKeysThatMeanSomethingAndAreNotApplied) {
+  UseSmallTokenizer();
+  const std::pair<const char*, const char*> cases[] = {
+      {R"({"text": "a", "Label": 1})", "Label"},
+      {R"({"text": "a", "prompt": "b"})", "prompt"},
+      {R"({"text": "a", "completion_mask": [1]})", "completion_mask"},
+      {R"({"prompt": "a", "completion": "b", "system": "c"})", "system"},
+      {R"({"input_ids": [1, 2], "loss_mask": [0, 1]})", "loss_mask"},
+      {R"({"input_ids": [1, 2], "position_ids": [5, 6]})", "position_ids"},
+      {R"({"input_ids": [1, 2], "prompt": "a", "completion": "b"})", "completion"}};
+  for (const auto& [line, key] : cases) {
+    const io::Dataset data = Jsonl(line);
+    ASSERT_EQ(data.warnings().size(), 1u) << line;
+    EXPECT_NE(data.warnings()[0].find(detail::Concat("line 1: the key \"", key, "\"")),
+              std::string::npos);
+  }
+  EXPECT_TRUE(
+      Jsonl(R"({"input_ids": [1, 2], "text": "a", "url": "b", "label": null})").warnings().empty());
+}
+
+TEST_F(DatasetTest, HoldsOutSomethingToCountAndLeavesSomething) {
+  const auto sizes = [&](std::string_view rows) {
+    std::string lines;
+    for (const char row : rows) {
+      lines +=
+          Json{{"input_ids", {1, 2, 3}}, {"completion_mask", {0, row == '+' ? 1 : 0, 1}}}.dump() +
+          '\n';
+    }
+    const io::DataSplit split = io::HoldOut(Jsonl(lines), 2);
+    return std::pair(split.training.size(), split.validation.has_value());
+  };
+  EXPECT_EQ(sizes("+++++++++-"), std::pair(size_t{8}, true));
+  EXPECT_EQ(sizes("---------------------++"), std::pair(size_t{22}, true));
+  EXPECT_EQ(sizes("-+-"), std::pair(size_t{3}, false));
+}
+
 TEST_F(DatasetTest, IdsOfAnyWidthNeedNoTokenizer) {
   for (const Token last : {254, 255, 256, 65535, 65536, 262143, 1 << 24}) {
     const Json line = {{"input_ids", {last, 1, last}}, {"labels", {0, last, kNo}}};
@@ -143,7 +229,9 @@ TEST_F(DatasetTest, CountsCutAndSkippedExamples) {
     {"input_ids": []}
     {"input_ids": [4, 5]})");
   const io::ShuffledBatches batches(data, {1, 2}, 0);
-  EXPECT_EQ(batches.examples_cut(), 2u);
+  EXPECT_EQ(batches.examples_cut(), 1u);
+  EXPECT_EQ(batches.examples(), 2u);
+  EXPECT_EQ(batches.counted_tokens(), 2u);
   EXPECT_EQ(batches.examples_skipped(), 2u);
   EXPECT_EQ(InOrder(data, 2), (Sequences{{{1, 2}, {2, kNo}}, {{4, 5}, {5, kNo}}}));
   ExpectError([&] { InOrder(data, 1); }, "no token to count within the sequence length of 1");
@@ -166,6 +254,8 @@ TEST_F(DatasetTest, ErrorsNameTheFileAndLine) {
       {R"({"input_ids": [1.5]})", R"("input_ids[0]" should be an id)"},
       {R"({"input_ids": [1], "labels": [-1]})", R"("labels[0]" should be -100 or an id)"},
       {R"({"input_ids": [1], "labels": [18446744073709551516]})", R"("labels[0]" should be)"},
+      {R"({"input_ids": [1], "completion_mask": [2]})", R"("completion_mask[0]" should be 0 or 1)"},
+      {R"({"input_ids": [1, 2], "seq_lengths": [1]})", R"("seq_lengths" adds up to 1)"},
       {R"({"input_ids": [1], "labels": [1, 2]})", R"("labels" has 2 entries)"},
   };
   for (const auto& bad : cases) {

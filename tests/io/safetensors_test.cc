@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "contraflow/io/output/folder.h"
 #include "contraflow/io/output_file.h"
 #include "tests/io/text_fixtures.h"
 

@@ -88,6 +88,18 @@ TEST_F(TrainingJobTest, AResultThatAppearsAfterPlanningStays) {
   text_test::ExpectError([&] { late.Run(); }, "holds an earlier result");
 }
 
+TEST_F(TrainingJobTest, MetricsTakeAValidationThatWasCutShort) {
+  const std::string header = "step,train_loss,val_loss,learning_rate,gradient_norm,tokens_per_s\n";
+  Write("metrics.csv", header + "0,,4,,,\r\n1,0.1,,1e-05,nan,9\r\n");
+  io::MetricsLog log(folder() / "metrics.csv", 2, 1);
+  ASSERT_TRUE(log.lacks_validation());
+  log.AddValidation({7, 2});
+  EXPECT_FALSE(log.lacks_validation());
+  log.Add({2, {3, 2}, {StepOutcome::kApplied, 0.25}, 0.1f, 8, 0.5});
+  EXPECT_EQ(Contents("metrics.csv"),
+            header + "0,,4,,,\n1,0.1,3.5,1e-05,nan,9\n2,1.5,,0.1,0.25,16\n");
+}
+
 TEST_F(TrainingJobTest, MetricsDropTheRowsAfterTheCheckpoint) {
   const std::string header = "step,train_loss,val_loss,learning_rate,gradient_norm,tokens_per_s\n";
   Write("metrics.csv", header + "0,,4,,,\n1,3,,0.1,1,9\n2,2.5,,0.1,1,9\n1");

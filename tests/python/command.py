@@ -71,6 +71,45 @@ def write_config(folder: Path, **changes: object) -> Path:
     return folder
 
 
+BOS, EOS = 1, 2
+
+
+def write_tokenizer(folder: Path, letters: str = "abcdefgh \n", **settings: object) -> Path:
+    """One token for each letter, after <pad>, <s> and </s>. It puts <s> before a text."""
+    special = ["<pad>", "<s>", "</s>"]
+    tokenizer = {
+        "added_tokens": [{"id": i, "content": t, "special": True} for i, t in enumerate(special)],
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+            "special_tokens": {"<s>": {"ids": [BOS]}},
+        },
+        "decoder": {"type": "Fuse"},
+        "model": {"vocab": {t: i for i, t in enumerate([*special, *letters])}, "merges": []},
+    }
+    tokenizer["model"]["type"] = "BPE"
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "</s>", **settings}))
+    return folder
+
+
+def write_lines(path: Path, *lines: object) -> Path:
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return path
+
+
+def write_model(folder: Path, seed: int = 0, **changes: object) -> Path:
+    """A config and random weights."""
+    config = write_config(folder.with_name(folder.name + "-config"), **changes)
+    ids = write_lines(config / "ids.jsonl", {"input_ids": [3, 4]})
+    contraflow(
+        "train", "--model", config, "--data", ids, "--out", folder, "--steps", 0, "--seed", seed
+    )
+    for record in ("metrics.csv", "loss.svg"):
+        (folder / record).unlink()
+    return folder
+
+
 def write_uneven_examples(path: Path, count: int) -> Path:
     """Their lengths differ, and so does the share of each that is counted."""
     rng = random.Random(0)
@@ -86,7 +125,16 @@ def write_uneven_examples(path: Path, count: int) -> Path:
 
 
 def contents(folder: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    files = [path for path in folder.rglob("*") if not path.is_dir()]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def assert_same_result(folder: Path, other: Path) -> None:
+    ours, theirs = contents(folder), contents(other)
+    assert ours.keys() - {"training.checkpoint"} == theirs.keys() - {"training.checkpoint"}
+    for name in theirs.keys() - {"metrics.csv", "training.checkpoint"}:
+        assert ours[name] == theirs[name], name
+    assert logged_steps(folder) == logged_steps(other)
 
 
 def logged_steps(folder: Path) -> list[list[str]]:

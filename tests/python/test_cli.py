@@ -1,10 +1,10 @@
 """The command's forms, output and refusals, as a user meets them."""
 
 import csv
-import json
 import math
 import os
 import pty
+import re
 import resource
 import subprocess
 from xml.etree import ElementTree
@@ -170,6 +170,8 @@ def test_bench_reports_its_figures_and_knows_its_memory():
         ("--precision", "f16"),
         ("--target", "Z80"),
         ("--lora-alpha", 2),
+        ("--lora-alpha", 0, "--lora-rank", 2),
+        ("--lora-alpha", 1e-60, "--lora-rank", 2),
         ("--unknown",),
     ],
 )
@@ -233,17 +235,68 @@ def test_a_run_that_cannot_fit_is_refused_with_advice(tmp_path):
     large = write_config(tmp_path / "large", n_embd=2048, n_layer=4)
     train = ("train", "--data", TEXT, "--out", tmp_path / "out", "--threads", 2, "--model")
     for text in (
-        refusal(*train, huge),
-        refusal("bench", "--model", huge, "--seq", 8),
-        refusal(*train, large, "--memory-limit", 100),
+        refusal(*train, large, "--memory-limit", 1000),
+        refusal("bench", "--model", large, "--seq", 8, "--memory-limit", 1000),
         refusal(*train, large, preexec_fn=cap_memory),
     ):
         for part in ("not enough memory", "--batch", "--recompute", "bf16", "--lora-rank"):
             assert part in text
+        assert "would not fit even without its activations" in text
+    for text in (
+        refusal(*train, huge),
+        refusal("bench", "--model", huge, "--seq", 8),
+        refusal("bench", "--model", huge, "--seq", 8, "--decode"),
+        refusal(*train, large, "--memory-limit", 100),
+    ):
+        assert "not enough memory: the weights alone need" in text
+        assert "smaller model" in text
+        assert "--batch" not in text
     assert not (tmp_path / "out").exists()
 
 
-def test_steps_that_are_not_finite_are_reported_and_not_applied(train, tmp_path):
-    result = run(*train, "--out", tmp_path, "--steps", 30, "--lr", 1e9, "--json")
-    assert "was not applied: its gradient is not finite" in result.stderr
-    assert json.loads(result.stdout.splitlines()[-1])["steps_not_applied"] > 0
+def test_weights_that_cannot_fit_are_refused_by_the_commands_that_do_not_train(model, tmp_path):
+    adapter = tmp_path / "adapter"
+    contraflow(
+        "train", "--model", model, "--data", TEXT, "--out", adapter, "--steps", 0, "--lora-rank", 1
+    )
+    for call in [
+        ("eval", "--data", TEXT),
+        ("generate", "--prompt", "a"),
+        ("merge", "--adapter", adapter, "--out", tmp_path / "out"),
+    ]:
+        assert "the weights alone need" in refusal(*call, "--model", model, "--memory-limit", 0)
+
+
+def test_a_model_that_is_no_folder_is_told_what_it_needs(model, tmp_path):
+    def error(name):
+        return refusal("eval", "--model", name, "--data", TEXT, cwd=tmp_path)
+
+    assert "hf download Qwen/Qwen3-0.6B --local-dir" in error("Qwen/Qwen3-0.6B")
+    assert "hf download" not in error(tmp_path / "absent")
+    assert "give the folder that holds" in error(model / "model.safetensors")
+
+
+def test_the_help_and_the_manual_have_the_same_flags_and_defaults():
+    manual = (EXAMPLE_DATA.parents[1] / "docs" / "trainer.md").read_text()
+    tables = manual[manual.index("| Command | Does") : manual.index("## What `train` shows")]
+    commands = ("train", "eval", "grad", "generate", "merge", "bench")
+    helps = {name: " ".join(run(name, "--help").stdout.split()) for name in commands}
+    flag = r"--[a-z][a-z0-9-]+"
+    assert set(re.findall(flag, " ".join(helps.values()))) - {"--help"} == set(
+        re.findall(flag, tables)
+    )
+    assert "5e-5 for a trained model without LoRA" in helps["train"]
+    assert "f32 if adapted, else as stored" in helps["merge"]
+
+
+def test_flags_that_have_no_effect_say_so(train, tmp_path):
+    result = run(*train, "--out", tmp_path, "--steps", 0, "--lora-rank", 0, "--lora-alpha", 2)
+    assert "the other LoRA flags have no effect" in result.stderr
+
+
+def test_a_list_of_names_may_be_given_in_several_flags(train, tmp_path):
+    def trained(name, *flags):
+        output = run(*train, "--out", tmp_path / name, "--steps", 0, *flags).stdout
+        return re.search(r"(\d+) trained", output)[1]
+
+    assert trained("a", "--freeze", "wte", "--freeze", "h.0") == trained("b", "--freeze", "wte,h.0")

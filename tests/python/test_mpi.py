@@ -13,9 +13,11 @@ from command import (
     contraflow,
     figures,
     logged_steps,
+    refusal,
     start,
     wait_until,
     write_config,
+    write_model,
     write_uneven_examples,
 )
 from safetensors.numpy import load_file
@@ -104,4 +106,48 @@ def test_an_error_on_one_rank_ends_all(inputs, tmp_path, flags, cause):
     result = finish(launch(train, (*train, *flags)))
     assert result.returncode == 1
     assert cause in result.stderr
+    assert "model.safetensors" not in contents(tmp_path)
+
+
+@pytest.mark.parametrize("command", ["eval", "grad"])
+@pytest.mark.parametrize("change", ["data", "weights", "config", "seq", "batch", "precision"])
+def test_ranks_that_differ_report_no_loss(inputs, tmp_path, command, change):
+    other = tmp_path / "other"
+    if change == "config":
+        write_config(other, layer_norm_epsilon=0.1)
+        (other / "model.safetensors").symlink_to(inputs[1] / "model.safetensors")
+    flags = {
+        "data": lambda: ("--data", write_uneven_examples(tmp_path / "more.jsonl", 3)),
+        "weights": lambda: ("--model", write_model(other)),
+        "config": lambda: ("--model", other),
+        "seq": lambda: ("--seq", 16),
+        "batch": lambda: ("--batch", 1),
+        "precision": lambda: ("--precision", "bf16"),
+    }[change]()
+    call = (command, *inputs, *(("--out", tmp_path / "gradients") if command == "grad" else ()))
+    result = finish(launch(call, (*call, *flags)))
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "ranks must agree" in result.stderr
+    assert not (tmp_path / "gradients").exists()
+
+
+def test_ranks_that_run_different_commands_are_refused(inputs):
+    result = finish(launch(("eval", *inputs), ("targets",)))
+    assert result.returncode == 1
+    assert "different commands" in result.stderr
+
+
+def test_a_launcher_of_another_mpi_is_refused(inputs, tmp_path):
+    foreign = {**os.environ, "PMI_SIZE": "4"}
+    text = refusal("train", *inputs, "--out", tmp_path / "out", env=foreign)
+    assert "the launcher started 4 ranks, but MPI counts 1" in text
+    assert not contents(tmp_path)
+
+
+def test_ranks_that_diverge_save_no_model(inputs, tmp_path):
+    result = finish(
+        launch(*[("train", *inputs, "--out", tmp_path, "--steps", 99, "--lr", 1e9)] * 2)
+    )
+    assert result.returncode == 1
+    assert "diverged" in result.stderr
     assert "model.safetensors" not in contents(tmp_path)

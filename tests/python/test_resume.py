@@ -8,6 +8,7 @@ import time
 import pytest
 from command import (
     TEXT,
+    assert_same_result,
     command_line,
     contents,
     contraflow,
@@ -17,6 +18,7 @@ from command import (
     start,
     wait_until,
     write_config,
+    write_model,
 )
 
 ENDLESS = ("--steps", 10**9, "--warmup", 0, "--final-lr-share", 1, "--eval-every", 0)
@@ -24,17 +26,9 @@ ENDLESS = ("--steps", 10**9, "--warmup", 0, "--final-lr-share", 1, "--eval-every
 
 @pytest.fixture(scope="module")
 def train(tmp_path_factory):
-    config = write_config(tmp_path_factory.mktemp("resume") / "config")
+    model = write_model(tmp_path_factory.mktemp("resume") / "model")
     shape = ("--batch", 2, "--seq", 16, "--accumulate", 2, "--val-batches", 2, "--threads", 1)
-    return ("train", "--model", config, "--data", TEXT, *shape)
-
-
-def assert_same_result(folder, other):
-    ours, theirs = contents(folder), contents(other)
-    assert ours.keys() - {"training.checkpoint"} == theirs.keys() - {"training.checkpoint"}
-    for name in theirs.keys() - {"metrics.csv", "training.checkpoint"}:
-        assert ours[name] == theirs[name], name
-    assert logged_steps(folder) == logged_steps(other)
+    return ("train", "--model", model, "--data", TEXT, *shape, "--lr", 1e-3)
 
 
 def start_and_pass(step, out, *arguments):
@@ -81,6 +75,7 @@ def test_twenty_kills_end_in_the_bits_of_an_unbroken_run(train, tmp_path):
     [
         (signal.SIGINT, ()),
         (signal.SIGTERM, ("--optimizer", "sgd", "--precision", "bf16")),
+        (signal.SIGHUP, ()),
         (signal.SIGTERM, ("--lora-rank", 2, "--lora-dropout", 0.2)),
     ],
 )

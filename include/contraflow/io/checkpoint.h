@@ -5,26 +5,38 @@
 #define CONTRAFLOW_IO_CHECKPOINT_H_
 
 #include <algorithm>
-#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <map>
 #include <span>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/error.h"
 #include "contraflow/io/output_file.h"
-#include "contraflow/io/printable.h"
+#include "contraflow/io/rules.h"
 #include "contraflow/io/safetensors.h"
+#include "contraflow/io/training/checkpoint_header.h"
 #include "contraflow/io/training/run_settings.h"
 #include "contraflow/train/trainer.h"
 
-namespace contraflow::io {
+namespace contraflow {
+namespace detail {
+
+class RunFolder;
+
+}  // namespace detail
+
+namespace io {
+
+// The rules under which the run in a checkpoint began. Load its model and data by the same.
+inline Rules RulesOf(const std::filesystem::path& checkpoint) {
+  const detail::SafetensorsReader reader(checkpoint);
+  return detail::CheckpointHeader(reader).rules();
+}
 
 // With several ranks, use it on rank 0 and follow Restore with Trainer::Synchronize on all.
 class Checkpoint {
@@ -39,9 +51,49 @@ class Checkpoint {
 
   // Replaces the file at once, or leaves it as it was.
   void Save() {
+    detail::OutputFile file(file_);
+    Write(file);
+    file.Commit();
+  }
+
+  // Refuses a damaged file, or one from a run with other settings or data, before it changes the
+  // trainer. Some things may differ, such as the number of steps: it returns a phrase for each.
+  std::vector<std::string> Restore() {
+    detail::SafetensorsReader reader(file_);
+    const detail::CheckpointHeader header(reader);
+    const uint64_t step = header.Count("step");
+    const uint64_t updates = header.Count("updates");
+    const Rules rules = header.rules();
+    const detail::SettingMap saved = header.settings();
+    const std::string changes =
+        detail::JoinPhrases(detail::Differences(saved, settings_, detail::SettingKind::kFixed));
+    const bool rules_may_differ = rules != rules_ && changes.ends_with("data has changed");
+    detail::Require(
+        changes.empty(), file_, ": cannot resume: ", changes,
+        rules_may_differ
+            ? ". The run began under earlier rules; load its data by those that RulesOf gives"
+            : "");
+
+    const std::map<std::string, AnyView> state = State();
+    Verify(reader, header.Field("checksum"), state);
+    detail::Require(step <= trainer_.options().steps, file_, ": cannot resume: it is at step ",
+                    step, ", past the ", trainer_.options().steps, " steps asked for");
+
+    for (const auto& [name, view] : state) reader.Read(Expect(reader, name, view), view);
+    trainer_.set_step(step);
+    trainer_.optimizer().set_updates(updates);
+    rules_ = rules;
+    return detail::Differences(saved, settings_, detail::SettingKind::kVariable);
+  }
+
+ private:
+  friend detail::RunFolder;
+
+  void Write(detail::OutputFile& file) {
     detail::TensorMetadata metadata = {
-        {"format", kFormat},
-        {"version", detail::ExactText(kVersion)},
+        {"format", detail::kCheckpointFormat},
+        {"version", detail::ExactText(detail::kCheckpointVersion)},
+        {"rules", detail::ExactText(static_cast<int>(rules_))},
         {"step", detail::ExactText(trainer_.step())},
         {"updates", detail::ExactText(trainer_.optimizer().updates())},
         {"settings", detail::ToText(settings_)}};
@@ -52,41 +104,9 @@ class Checkpoint {
       tensors.push_back(detail::WholeTensor(name, view));
     }
     metadata["checksum"] = checksum.text();
-    detail::OutputFile file(file_);
     detail::WriteSafetensors(file, std::move(tensors), metadata);
-    file.Commit();
+    file.Close();
   }
-
-  // Refuses a damaged file, or one from a run with other settings or data, before it changes the
-  // trainer. Some things may differ, such as the number of steps: it returns a phrase for each.
-  std::vector<std::string> Restore() {
-    detail::SafetensorsReader reader(file_);
-    detail::Require(Field(reader, "format") == kFormat, file_, ": not a Contraflow checkpoint");
-    const uint64_t version = Count(reader, "version");
-    detail::Require(version == kVersion, file_, ": the checkpoint has version ", version,
-                    ", and this release reads version ", kVersion);
-    const uint64_t step = Count(reader, "step");
-    const uint64_t updates = Count(reader, "updates");
-    const detail::RunSettings saved =
-        detail::ParseRunSettings(Field(reader, "settings"), file_.string());
-    const std::string changes =
-        detail::JoinPhrases(detail::Differences(saved.fixed, settings_.fixed));
-    detail::Require(changes.empty(), file_, ": cannot resume: ", changes);
-
-    const std::map<std::string, AnyView> state = State();
-    Verify(reader, state);
-    detail::Require(step <= trainer_.options().steps, file_, ": cannot resume: it is at step ",
-                    step, ", past the ", trainer_.options().steps, " steps asked for");
-
-    for (const auto& [name, view] : state) reader.Read(Expect(reader, name, view), view);
-    trainer_.set_step(step);
-    trainer_.optimizer().set_updates(updates);
-    return detail::Differences(saved.variable, settings_.variable);
-  }
-
- private:
-  static constexpr const char* kFormat = "contraflow-checkpoint";
-  static constexpr uint64_t kVersion = 1;
 
   // Frozen weights are left out: they come from the model's own files again.
   std::map<std::string, AnyView> State() {
@@ -114,24 +134,6 @@ class Checkpoint {
     return checksum;
   }
 
-  const std::string& Field(const detail::SafetensorsReader& reader, const char* key) const {
-    const auto found = reader.metadata().find(key);
-    if (found == reader.metadata().end()) {
-      detail::Fail(file_, ": not a Contraflow checkpoint: its metadata lacks \"", key, "\"");
-    }
-    return found->second;
-  }
-
-  uint64_t Count(const detail::SafetensorsReader& reader, const char* key) const {
-    const std::string& text = Field(reader, key);
-    uint64_t count = 0;
-    const std::from_chars_result end =
-        std::from_chars(text.data(), text.data() + text.size(), count);
-    detail::Require(end.ec == std::errc() && end.ptr == text.data() + text.size(), file_,
-                    ": the checkpoint is damaged: its ", key, " is ", detail::Quoted(text));
-    return count;
-  }
-
   const detail::StoredTensor& Expect(const detail::SafetensorsReader& reader,
                                      const std::string& name, AnyView view) const {
     const detail::StoredTensor& tensor = reader.Expect(name, {view.rows(), view.cols()});
@@ -140,7 +142,7 @@ class Checkpoint {
   }
 
   // Reads through a small buffer, since there may be no room for a second copy of a tensor.
-  void Verify(detail::SafetensorsReader& reader,
+  void Verify(detail::SafetensorsReader& reader, const std::string& stated_checksum,
               const std::map<std::string, AnyView>& state) const {
     detail::Checksum checksum = Begin(reader.metadata());
     std::vector<float> buffer(size_t{1} << 16);
@@ -154,16 +156,17 @@ class Checkpoint {
         checksum.Add({part.data(), part.bytes()});
       }
     }
-    detail::Require(
-        checksum.text() == Field(reader, "checksum") && reader.tensors().size() == state.size(),
-        file_, ": the checkpoint is damaged: its contents do not match its checksum");
+    detail::Require(checksum.text() == stated_checksum && reader.tensors().size() == state.size(),
+                    file_, ": the checkpoint is damaged: its contents do not match its checksum");
   }
 
   Trainer& trainer_;
   std::filesystem::path file_;
-  detail::RunSettings settings_;
+  detail::SettingMap settings_;
+  Rules rules_ = kLatestRules;
 };
 
-}  // namespace contraflow::io
+}  // namespace io
+}  // namespace contraflow
 
 #endif  // CONTRAFLOW_IO_CHECKPOINT_H_

@@ -3,6 +3,7 @@
 #ifndef CONTRAFLOW_IO_INPUT_FILE_H_
 #define CONTRAFLOW_IO_INPUT_FILE_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -39,10 +40,28 @@ inline NameSet FileNames(const std::filesystem::path& folder) {
   return names;
 }
 
+// Where a file waits, out of sight, until the one that replaces it is complete.
+inline constexpr std::string_view kPreviousEnding = ".previous";
+
+inline std::filesystem::path PreviousPath(const std::filesystem::path& path) {
+  return path.parent_path() / Concat(".", path.filename(), kPreviousEnding);
+}
+
+inline void RefuseInterruptedSave(const std::filesystem::path& folder) {
+  bool whole = false;
+  bool interrupted = false;
+  for (const char* name : {"config.json", "adapter_config.json"}) {
+    whole |= FileExists(folder / name);
+    interrupted |= FileExists(PreviousPath(folder / name));
+  }
+  Require(whole || !interrupted, folder, ": a save into this folder was interrupted; repeat it. ",
+          "The files that it was replacing are there as .NAME", kPreviousEnding);
+}
+
 // For the folder of a model or an adapter.
 inline void RequireFolder(const std::filesystem::path& folder) {
   std::error_code error;
-  if (std::filesystem::is_directory(folder, error)) return;
+  if (std::filesystem::is_directory(folder, error)) return RefuseInterruptedSave(folder);
   Require(!std::filesystem::is_regular_file(folder, error), folder,
           ": not a folder; give the folder that holds the config and the safetensors weights");
   Require(!FileExists(folder), folder, ": not a folder");
@@ -103,6 +122,18 @@ inline std::string ReadFile(const std::filesystem::path& path, size_t max_bytes)
           max_bytes);
   std::string text;
   file.Append(static_cast<size_t>(file.size()), text);
+  return text;
+}
+
+// At most `max_bytes`. Empty if it is no regular file or cannot be read.
+inline std::string ReadBeginning(const std::filesystem::path& path, size_t max_bytes) {
+  std::error_code error;
+  const uint64_t size = std::filesystem::file_size(path, error);
+  if (error) return "";
+  std::string text(static_cast<size_t>(std::min<uint64_t>(size, max_bytes)), '\0');
+  std::ifstream stream(path, std::ios::binary);
+  stream.read(text.data(), static_cast<std::streamsize>(text.size()));
+  text.resize(static_cast<size_t>(stream.gcount()));
   return text;
 }
 

@@ -119,6 +119,11 @@ inline Json ReadOptionalJson(const std::filesystem::path& path, size_t max_bytes
   return FileExists(path) ? ReadJson(path, max_bytes) : Json();
 }
 
+// As it is written to a file.
+inline std::string JsonText(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
 // A value that knows where it stands. A missing key and a null both give an absent value.
 class JsonView {
  public:

@@ -140,20 +140,47 @@ inline std::string Describe(const TrainingMemory& memory) {
 }
 
 // Refuses a run, none of which is allocated yet, that needs more than `limit` bytes or, without a
-// limit, more than is available.
+// limit, more than is available. The advice is about the part that does not fit.
 inline void RequireRoom(const TrainingMemory& memory, const ModelOptions& options,
                         std::optional<uint64_t> limit = {}, size_t sharers = 1) {
+  using detail::Concat;
+  using detail::MiBText;
   const std::optional<MemoryRoom> room =
       limit ? MemoryRoom{*limit, "--memory-limit"} : AvailableMemory(sharers);
   if (!room || memory.total() <= room->bytes) return;
-  detail::Fail("not enough memory: this run needs ", Describe(memory), ", and ", room->bound,
-               " leaves ", detail::MiBText(room->bytes), " MiB.\n",
-               "Activations shrink with a smaller --batch (train's --accumulate makes up for it), ",
-               "a shorter --seq", options.recompute ? "" : ", --recompute",
-               options.precision == Precision::kBF16 ? "" : ", --precision bf16", ".\n",
-               "Gradients and optimizer state shrink with ",
-               options.lora.rank == 0 ? "--lora-rank 8" : "a lower --lora-rank", " or --freeze; ",
-               "frozen weights also stay in their stored type.");
+  const std::string leaves =
+      Concat(", and ", room->bound, " leaves ", MiBText(room->bytes), " MiB.\n");
+  if (memory.model.weights > room->bytes) {
+    const bool widened = memory.model.gradients != 0 && options.lora.rank == 0;
+    detail::Fail("not enough memory: the weights alone need ", MiBText(memory.model.weights),
+                 " MiB", leaves, "Use a smaller model, or more memory.",
+                 widened ? " Trained weights are held in f32; with --lora-rank 8 they are frozen, "
+                           "and take half of that if they are stored in 16 bits."
+                         : "");
+  }
+  const std::string activations =
+      Concat("Activations shrink with a smaller --batch (train's --accumulate makes up for it), ",
+             "a shorter --seq", options.recompute ? "" : ", --recompute",
+             options.precision == Precision::kBF16 ? "" : ", --precision bf16", ".");
+  const std::string state =
+      Concat("Gradients and optimizer state shrink with ",
+             options.lora.rank == 0 ? "--lora-rank 8" : "a lower --lora-rank", " or --freeze; ",
+             "frozen weights also stay in their stored type.");
+  const bool state_fits =
+      memory.model.weights + memory.model.gradients + memory.optimizer <= room->bytes;
+  detail::Fail("not enough memory: this run needs ", Describe(memory), leaves,
+               state_fits ? Concat(activations, "\n", state)
+                          : Concat("It would not fit even without its activations. ", state, "\n",
+                                   activations));
+}
+
+// The same for the deferred weights of a model that is not trained.
+inline void RequireRoomForWeights(const AnyModel& model, std::optional<uint64_t> limit = {},
+                                  size_t sharers = 1) {
+  TrainingMemory memory;
+  for (const Parameter& parameter : model.parameters())
+    memory.model.weights += parameter.value().bytes();
+  RequireRoom(memory, model.options(), limit, sharers);
 }
 
 }  // namespace io

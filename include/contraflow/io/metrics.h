@@ -3,7 +3,6 @@
 #ifndef CONTRAFLOW_IO_METRICS_H_
 #define CONTRAFLOW_IO_METRICS_H_
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <charconv>
@@ -12,7 +11,12 @@
 #include <filesystem>
 #include <fstream>
 #include <ios>
+#include <limits>
+#include <locale>
 #include <optional>
+#include <ostream>
+#include <sstream>
+#include <string>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -31,11 +35,9 @@ class MetricsLog {
   MetricsLog(std::filesystem::path file, uint64_t steps, uint64_t resumed_step = 0)
       : path_(std::move(file)), chart_(steps) {
     detail::OutputFile kept(path_);
-    kept.Write("step,train_loss,val_loss,learning_rate,gradient_norm,tokens_per_s\n");
-    if (resumed_step != 0) CopyRows(resumed_step, kept);
-    kept.Commit();
-    stream_.open(path_, std::ios::binary | std::ios::app);
-    Check();
+    CopyRows(resumed_step == 0 ? 0 : resumed_step + 1, kept,
+             [&](uint64_t step, const Row& row) { Remember(step, row); });
+    Replace(kept);
   }
 
   // Allocates nothing. A report of step 0 holds only the validation before training.
@@ -49,20 +51,27 @@ class MetricsLog {
     }
     if (report.validation) row[kValidationLoss] = report.validation->mean();
     Remember(report.step, row);
-
-    Write(report.step);
-    for (size_t column = 0; column < kColumns; ++column) {
-      stream_.put(',');
-      const std::optional<double> cell = row[column];
-      if (!cell) continue;
-      if (column <= kValidationLoss) {
-        Write(*cell);  // every bit, so that two runs can be compared
-      } else {
-        Write(*cell, std::chars_format::general, 6);
-      }
-    }
-    stream_.put('\n').flush();
+    WriteRow(stream_, report.step, row);
+    stream_.flush();
     Check();
+  }
+
+  // Whether the latest step has a row without a validation loss.
+  bool lacks_validation() const { return last_step_ != 0 && !last_row_[kValidationLoss]; }
+
+  // Gives that row the validation that a stop had cut short.
+  void AddValidation(const Loss& loss) {
+    detail::Require(lacks_validation(), "MetricsLog: no row lacks its validation");
+    Row row = last_row_;
+    row[kValidationLoss] = loss.mean();
+    chart_.validation().Add(last_step_, loss.mean());
+    detail::OutputFile kept(path_);
+    CopyRows(last_step_, kept, [](uint64_t, const Row&) {});
+    std::ostringstream text;
+    WriteRow(text, last_step_, row);
+    kept.Write(text.str());
+    Replace(kept);
+    last_row_ = row;
   }
 
   void SaveChart(const std::filesystem::path& svg_file) const {
@@ -70,7 +79,7 @@ class MetricsLog {
   }
 
   // That of the latest step, also if it was taken before resuming.
-  std::optional<double> train_loss() const { return train_loss_; }
+  std::optional<double> train_loss() const { return last_row_[kTrainLoss]; }
 
  private:
   // After the step.
@@ -84,41 +93,73 @@ class MetricsLog {
   };
   using Row = std::array<std::optional<double>, kColumns>;
 
-  template <class Number>
-  static std::optional<Number> TakeCell(std::string_view& line) {
-    Number number = 0;
-    const std::errc error = std::from_chars(line.data(), line.data() + line.size(), number).ec;
-    line.remove_prefix(std::min(line.find(','), line.size()));
-    if (!line.empty()) line.remove_prefix(1);
-    return error == std::errc() ? std::optional(number) : std::nullopt;
+  // libc++ has no from_chars for floating point before version 20.
+  static Row ParseRow(std::string_view cells, std::istringstream& parser) {
+    Row row;
+    for (std::optional<double>& cell : row) {
+      const size_t comma = cells.find(',');
+      if (comma == std::string_view::npos) break;
+      cells.remove_prefix(comma + 1);
+      if (cells.empty() || cells[0] == ',') continue;
+      parser.clear();
+      parser.str(std::string(cells.substr(0, cells.find(','))));
+      double number = 0;
+      cell = parser >> number ? number : std::numeric_limits<double>::quiet_NaN();
+    }
+    return row;
   }
 
-  // A killed run leaves rows past its checkpoint, and perhaps half of one.
-  void CopyRows(uint64_t last_step, detail::OutputFile& kept) {
+  // Writes the heading, and the old rows before step `end`. A killed run leaves rows past its
+  // checkpoint, and perhaps half of one.
+  template <class OnRow>
+  void CopyRows(uint64_t end, detail::OutputFile& kept, const OnRow& on_row) const {
+    kept.Write("step,train_loss,val_loss,learning_rate,gradient_norm,tokens_per_s\n");
     std::ifstream old(path_, std::ios::binary);
-    for (char line[256]; old.getline(line, sizeof line).good();) {
-      std::string_view rest = line;
-      const std::optional<uint64_t> step = TakeCell<uint64_t>(rest);
-      if (!step || *step > last_step) continue;
-      Row row;
-      for (std::optional<double>& cell : row) cell = TakeCell<double>(rest);
-      Remember(*step, row);
+    std::istringstream parser;
+    parser.imbue(std::locale::classic());
+    for (char buffer[256]; old.getline(buffer, sizeof buffer).good();) {
+      std::string_view line = buffer;
+      line = line.substr(0, line.find('\r'));
+      uint64_t step = 0;
+      const std::errc error = std::from_chars(line.data(), line.data() + line.size(), step).ec;
+      if (error != std::errc() || step >= end) continue;
+      on_row(step, ParseRow(line, parser));
       kept.Write(line);
       kept.Write("\n");
     }
   }
 
+  void Replace(detail::OutputFile& kept) {
+    kept.Commit();
+    stream_ = std::ofstream(path_, std::ios::binary | std::ios::app);
+    Check();
+  }
+
   void Remember(uint64_t step, const Row& row) {
-    train_loss_ = row[kTrainLoss];
-    if (train_loss_) chart_.training().Add(step, *train_loss_);
+    last_step_ = step;
+    last_row_ = row;
+    if (const std::optional<double> loss = row[kTrainLoss]) chart_.training().Add(step, *loss);
     if (const std::optional<double> loss = row[kValidationLoss])
       chart_.validation().Add(step, *loss);
   }
 
-  template <class Number, class... Format>
-  void Write(Number number, Format... format) {
-    char text[32];
-    stream_.write(text, std::to_chars(text, text + sizeof text, number, format...).ptr - text);
+  static void WriteRow(std::ostream& stream, uint64_t step, const Row& row) {
+    const auto write = [&](auto number, auto... format) {
+      char text[32];
+      stream.write(text, std::to_chars(text, text + sizeof text, number, format...).ptr - text);
+    };
+    write(step);
+    for (size_t column = 0; column < kColumns; ++column) {
+      stream.put(',');
+      const std::optional<double> cell = row[column];
+      if (!cell) continue;
+      if (column <= kValidationLoss) {
+        write(*cell);  // every bit, so that two runs can be compared
+      } else {
+        write(*cell, std::chars_format::general, 6);
+      }
+    }
+    stream.put('\n');
   }
 
   void Check() const {
@@ -129,7 +170,8 @@ class MetricsLog {
   std::filesystem::path path_;
   std::ofstream stream_;
   detail::LossChart chart_;
-  std::optional<double> train_loss_;
+  uint64_t last_step_ = 0;
+  Row last_row_;
 };
 
 }  // namespace contraflow::io

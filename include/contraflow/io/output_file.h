@@ -7,13 +7,11 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdio>
-#include <deque>
 #include <filesystem>
 #include <string>
 #include <string_view>
 #include <system_error>
 #include <utility>
-#include <vector>
 
 // The standard library cannot sync a file.
 #if defined(_WIN32)
@@ -45,6 +43,14 @@ inline void SyncFolder([[maybe_unused]] const std::filesystem::path& folder) {
 #endif
 }
 
+// A folder, a device or a pipe is never replaced.
+inline void RequireFileOrNothing(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::file_status old = std::filesystem::status(path, error);
+  Require(!std::filesystem::exists(old) || std::filesystem::is_regular_file(old), path,
+          ": cannot write: it exists and is not a regular file");
+}
+
 // Unless committed, it leaves nothing behind and `path` as it was.
 class OutputFile {
  public:
@@ -53,9 +59,7 @@ class OutputFile {
         // A fixed name, so that the next attempt replaces what a killed process left.
         partial_(path_.parent_path() / Concat(".", path_.filename(), ".partial")) {
     std::error_code error;
-    const std::filesystem::file_status old = std::filesystem::status(path_, error);
-    Require(!std::filesystem::exists(old) || std::filesystem::is_regular_file(old), path_,
-            ": cannot write: it exists and is not a regular file");
+    RequireFileOrNothing(path_);
     std::filesystem::remove(partial_, error);
     file_ = std::fopen(partial_.string().c_str(), "wbx");
     Check(file_ != nullptr);
@@ -69,6 +73,8 @@ class OutputFile {
     std::error_code error;
     if (!committed_) std::filesystem::remove(partial_, error);
   }
+
+  const std::filesystem::path& path() const { return path_; }
 
   void Write(const void* data, size_t bytes) {
     Check(bytes == 0 || std::fwrite(data, 1, bytes, file_) == bytes);
@@ -107,48 +113,6 @@ inline void WriteFile(const std::filesystem::path& path, std::string_view text) 
   file.Write(text);
   file.Commit();
 }
-
-// Files that belong together: none is replaced until all are on the disk. The folder is made if
-// need be, and its other files stay.
-class OutputFolder {
- public:
-  explicit OutputFolder(std::filesystem::path path) : path_(std::move(path)) {
-    std::error_code error;
-    created_ = std::filesystem::create_directories(path_, error);
-    Require(!error, path_, ": cannot make the folder: ", error.message());
-  }
-
-  OutputFolder(const OutputFolder&) = delete;
-  OutputFolder& operator=(const OutputFolder&) = delete;
-
-  ~OutputFolder() {
-    files_.clear();
-    std::error_code error;
-    if (created_) std::filesystem::remove(path_, error);  // only while it is empty
-  }
-
-  OutputFile& Add(const std::filesystem::path& name) { return files_.emplace_back(path_ / name); }
-
-  // A file that the new ones make obsolete. It need not exist.
-  void Remove(const std::filesystem::path& name) { obsolete_.push_back(path_ / name); }
-
-  // Renames in the order of adding, so add last the file whose presence says that all is there.
-  void Commit() {
-    for (OutputFile& file : files_) file.Close();
-    for (OutputFile& file : files_) file.Commit();
-    for (const std::filesystem::path& path : obsolete_) {
-      std::error_code error;
-      std::filesystem::remove(path, error);
-      Require(!error, path, ": cannot remove this outdated file: ", error.message());
-    }
-  }
-
- private:
-  std::filesystem::path path_;
-  std::deque<OutputFile> files_;
-  std::vector<std::filesystem::path> obsolete_;
-  bool created_ = false;
-};
 
 }  // namespace contraflow::detail
 

@@ -281,6 +281,27 @@ inline TensorToWrite WholeTensor(std::string name, AnyConstView values) {
   return {std::move(name), {values.rows(), values.cols()}, values, values.type()};
 }
 
+inline size_t CountNotFinite(AnyConstView values) {
+  size_t count = 0;
+  for (size_t row = 0; row < values.rows(); ++row) {
+    for (size_t col = 0; col < values.cols(); ++col)
+      count += IsFinite(values.Get(row, col)) ? 0U : 1U;
+  }
+  return count;
+}
+
+// Whether rounding `values` to the 16 bits of the dense `stored` has made a number infinite.
+inline bool Overflowed(AnyConstView values, AnyConstView stored) {
+  const uint16_t infinity = stored.type() == ElementType::kF16 ? 0x7C00 : 0x7F80;
+  size_t count = 0;
+  for (size_t i = 0; i < stored.size(); ++i) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, stored.data() + i * sizeof bits, sizeof bits);
+    count += (bits & infinity) == infinity ? 1U : 0U;
+  }
+  return count != 0 && count > CountNotFinite(values);
+}
+
 inline void WriteTensorData(OutputFile& file, const TensorToWrite& tensor) {
   AnyConstView values = tensor.values;
   const Buffer copy(tensor.change ? values.size() * sizeof(float) : 0);
@@ -294,11 +315,16 @@ inline void WriteTensorData(OutputFile& file, const TensorToWrite& tensor) {
   if (tensor.type == values.type() && !transposed && values.dense()) {
     return file.Write(values.data(), values.bytes());
   }
-  ForEachStoredPiece(values, tensor.transposed_blocks, tensor.type,
-                     [&](AnyConstView part, AnyView stored) {
-                       ConvertElements(part, stored, transposed);
-                       file.Write(stored.data(), stored.bytes());
-                     });
+  ForEachStoredPiece(
+      values, tensor.transposed_blocks, tensor.type, [&](AnyConstView part, AnyView stored) {
+        ConvertElements(part, stored, transposed);
+        if (tensor.type != ElementType::kF32 && Overflowed(part, stored)) {
+          Fail(file.path(), ": tensor ", Quoted(tensor.name), " has a value too large for ",
+               tensor.type == ElementType::kF16 ? "f16; save it as bf16 or f32"
+                                                : "bf16; save it as f32");
+        }
+        file.Write(stored.data(), stored.bytes());
+      });
 }
 
 // The caller commits `file`.

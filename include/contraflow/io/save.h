@@ -7,17 +7,16 @@
 #include <cstddef>
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "contraflow/core/loss.h"
-#include "contraflow/io/model_folder/adapter.h"
 #include "contraflow/io/model_folder/saver.h"
 #include "contraflow/io/model_folder/tensor_names.h"
-#include "contraflow/io/model_folder/user_parameters.h"
+#include "contraflow/io/output/destination.h"
+#include "contraflow/io/output/folder_lock.h"
+#include "contraflow/io/output/result_writer.h"
 #include "contraflow/io/output_file.h"
 #include "contraflow/io/safetensors.h"
 #include "contraflow/model/model.h"
@@ -33,73 +32,56 @@ struct SaveOptions {
 // adapter there. Adapters are merged into the weights that are written; the model does not change.
 inline void SaveModel(const AnyModel& model, const std::filesystem::path& folder,
                       const SaveOptions& options = {}) {
-  const detail::NameSet adapted = detail::AdaptedLayers(model);
-  const bool splits_head = model.config().tied_head && adapted.contains("lm_head");
-  detail::SavedForm form(model, model.config().tied_head && !splits_head);
-  const detail::TensorNames names = form.Names();
-  const detail::ParameterOwners owners(model);
-
-  std::vector<detail::TensorToWrite> tensors;
-  for (const Parameter& parameter : model.parameters()) {
-    const std::string& name = parameter.name();
-    if (owners(name) != detail::ParameterOwner::kBase) continue;
-    tensors.push_back(detail::ToWrite(names.InCheckpoint(parameter), parameter.value()));
-    const std::string layer = name.substr(0, name.rfind('.'));
-    if (name.ends_with(".weight") && adapted.contains(layer)) {
-      detail::MergeAdapterInto(tensors.back(), model, layer);
-    } else if (splits_head && name == detail::kEmbeddingName) {
-      tensors.push_back(detail::WholeTensor(std::string(detail::kHeadName), parameter.value()));
-      detail::MergeAdapterInto(tensors.back(), model, "lm_head");
-    }
-  }
-  for (detail::TensorToWrite& tensor : tensors) tensor.type = options.type.value_or(tensor.type);
-
-  detail::Json& config = form.description.json;
-  config["architectures"] = detail::Json::array({form.description.family->architecture});
-  config["dtype"] = config["torch_dtype"] = detail::CommonTypeName(tensors);
-
+  detail::SavedFiles files = detail::ModelFiles(model, options.type);
   detail::OutputFolder out(folder);
-  detail::CarryTokenizer(model.origin(), out);
-  detail::WriteUserParameters(model, out);
-  detail::WriteSafetensors(out.Add(detail::kWeightsFile), std::move(tensors), {{"format", "pt"}});
-  // Last, since a config without weights would pass for a model that starts at random.
-  detail::WriteJson(out.Add(detail::kConfigFile), config);
-  for (const std::string& name : detail::FileNames(folder)) {
-    if (detail::IsShard(name) || name == detail::kShardIndexFile ||
-        name == detail::kAdapterConfigFile || name == detail::kAdapterWeightsFile) {
-      out.Remove(name);
-    }
-  }
-  out.Commit();
+  const detail::FolderLock lock(folder);
+  // Tokenizer files that belong to no earlier result are the user's.
+  detail::Replacing replacing = {.old_files = detail::ResultFiles(folder),
+                                 .backs_up = !HoldsResult(folder)};
+  if (!files.origin) std::erase_if(replacing.old_files, detail::IsTextFileName);
+  detail::WriteResult(std::move(files), replacing, out);
 }
 
-// Writes the adapters alone, as a PEFT folder.
+// Writes the adapters as a PEFT folder, in place of any adapter there. A model there stays. The
+// origin's tokenizer goes along, unless the folder has one that no earlier call brought.
 inline void SaveAdapter(const AnyModel& model, const std::filesystem::path& folder) {
-  detail::Require(model.options().lora.rank != 0, "SaveAdapter: the model has no adapters");
-  const detail::SavedForm form(model, model.config().tied_head);
-  const detail::TensorNames names(*form.description.family, model.config());
-  const detail::ParameterOwners owners(model);
-  std::vector<detail::TensorToWrite> tensors;
-  for (const Parameter& parameter : model.parameters()) {
-    const detail::ParameterOwner owner = owners(parameter.name());
-    detail::Require(owner != detail::ParameterOwner::kBase || parameter.frozen(),
-                    "SaveAdapter: ", parameter.name(),
-                    " is trained too, and would be lost; use SaveModel");
-    if (owner != detail::ParameterOwner::kAdapter) continue;
-    tensors.push_back(detail::ToWrite(names.InAdapter(parameter), parameter.value()));
-  }
+  detail::SavedFiles files = detail::AdapterFiles(model);
   detail::OutputFolder out(folder);
-  detail::WriteUserParameters(model, out);
-  detail::WriteSafetensors(out.Add(detail::kAdapterWeightsFile), std::move(tensors),
-                           {{"format", "pt"}});
-  detail::WriteJson(out.Add(detail::kAdapterConfigFile), detail::AdapterJson(model, names));
-  out.Commit();
+  const detail::FolderLock lock(folder);
+  const bool beside_model = detail::FileExists(folder / detail::kConfigFile);
+  const std::vector<std::string> text_files = detail::TextFilesIn(folder);
+  const bool ours = detail::kCarriesTokenizerMark.IsOn(folder / detail::kAdapterWeightsFile);
+  detail::Replacing replacing = {.old_files = {std::string(detail::kAdapterConfigFile)},
+                                 .carries_tokenizer = !beside_model && (text_files.empty() || ours),
+                                 .backs_up = true};
+  std::vector<std::string>& old_files = replacing.old_files;
+  if (!beside_model) old_files.emplace_back(detail::kUserParametersFile);
+  if (replacing.carries_tokenizer)
+    old_files.insert(old_files.end(), text_files.begin(), text_files.end());
+  detail::WriteResult(std::move(files), replacing, out);
+}
+
+struct GradientFileOptions {
+  // Whether any file may be replaced, or only an earlier one of gradients.
+  bool overwrite = true;
+  // Files, and folders of models and adapters, that are never replaced. Nor is the model's origin.
+  std::vector<std::filesystem::path> inputs = {};
+};
+
+// Refuses what SaveGradients would, before the work is done.
+inline void CheckGradientFile(const AnyModel& model, const std::filesystem::path& file,
+                              const GradientFileOptions& options = {}) {
+  detail::Destination destination = {file, options.inputs, options.overwrite};
+  destination.inputs.emplace_back(model.origin());
+  destination.CheckForGradients();
 }
 
 // Writes the gradient of the mean of `loss` for each trained parameter, as f32 safetensors under
 // the names and layouts of the origin's checkpoint, or of PEFT for adapters.
 inline void SaveGradients(const AnyModel& model, const Loss& loss,
-                          const std::filesystem::path& file) {
+                          const std::filesystem::path& file,
+                          const GradientFileOptions& options = {}) {
+  CheckGradientFile(model, file, options);
   const detail::SavedForm form(model, model.config().tied_head);
   const detail::TensorNames names = form.Names();
   const detail::ParameterOwners owners(model);
@@ -122,14 +104,16 @@ inline void SaveGradients(const AnyModel& model, const Loss& loss,
     };
     // A tied weight has its whole gradient under each name that the checkpoint gives it.
     if (model.config().tied_head && parameter.name() == detail::kEmbeddingName &&
-        form.original.Has(detail::kHeadName)) {
-      if (form.original.Has(tensor.name)) tensors.push_back(tensor);
+        form.naming.has_head) {
+      if (form.naming.has_embedding) tensors.push_back(tensor);
       tensor.name = detail::kHeadName;
     }
     tensors.push_back(std::move(tensor));
   }
   detail::OutputFile out(file);
-  detail::WriteSafetensors(out, std::move(tensors), {{"format", "pt"}});
+  detail::WriteSafetensors(
+      out, std::move(tensors),
+      {{"format", "pt"}, {detail::kGradientsMark.key, detail::kGradientsMark.value}});
   out.Commit();
 }
 

@@ -22,6 +22,7 @@
 #include "contraflow/io/rules.h"
 #include "contraflow/io/tokenizer/end_tokens.h"
 #include "contraflow/io/tokenizer/folder_reader.h"
+#include "contraflow/io/tokenizer/framing.h"
 #include "contraflow/io/tokenizer/pipeline.h"
 #include "contraflow/io/tokenizer/reader.h"
 #include "contraflow/io/utf8.h"
@@ -48,7 +49,7 @@ enum class SpecialTokens : uint8_t { kInclude, kOmit };
 // Immutable, cheap to copy, and safe to use from several threads.
 class Tokenizer {
  public:
-  // `text` must be UTF-8, unless the model reads bytes.
+  // As the `tokenizers` package does. `text` must be UTF-8, unless the model reads bytes.
   std::vector<Token> Encode(std::string_view text,
                             SpecialTokens special = SpecialTokens::kInclude) const {
     const size_t valid = pipeline_->reads_bytes ? text.size() : detail::ValidUtf8Prefix(text);
@@ -63,6 +64,14 @@ class Tokenizer {
       }
     }
     return std::move(encoder.ids());
+  }
+
+  // The ids that `text` has in training as a prompt: one <bos> if the tokenizer adds it, whether or
+  // not the text has one, and nothing after it.
+  std::vector<Token> EncodePrompt(std::string_view text) const {
+    std::vector<Token> ids = Encode(text, SpecialTokens::kOmit);
+    detail::Framing(*pipeline_).Open(ids);
+    return ids;
   }
 
   // Always valid UTF-8: stray bytes become U+FFFD. Ids without a token give nothing.

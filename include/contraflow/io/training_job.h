@@ -13,8 +13,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <memory>
+#include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,8 +29,11 @@
 #include "contraflow/io/memory.h"
 #include "contraflow/io/metrics.h"
 #include "contraflow/io/model_folder/weight_files.h"
+#include "contraflow/io/ranks.h"
 #include "contraflow/io/save.h"
+#include "contraflow/io/training/job_data.h"
 #include "contraflow/io/training/job_options.h"
+#include "contraflow/io/training/job_run.h"
 #include "contraflow/io/training/run_folder.h"
 #include "contraflow/io/training/run_settings.h"
 #include "contraflow/train/trainer.h"
@@ -49,9 +53,11 @@ class TrainingJob {
   TrainingJob(Context& ctx, JobOptions options)
       : ctx_(ctx),
         options_(std::move(options)),
-        folder_(CheckedFolder(options_)),
-        model_(LoadModel(options_.model, Loading(options_))) {
-    ReadData();
+        rules_(CheckFolderAndFindRules()),
+        model_(LoadModel(options_.model, Loading())) {
+    CheckWhatWillBeSaved();
+    plan_.length = options_.length != 0 ? options_.length : DefaultLength(model_.config());
+    data_.emplace(options_, rules_, model_.config().vocabulary, plan_);
     detail::ReturnFreedMemory();
     PlanSteps();
     PlanMemory();
@@ -59,31 +65,24 @@ class TrainingJob {
 
   const JobPlan& plan() const { return plan_; }
 
-  // Trains, and saves the result, also after a stop request. Call it once.
+  // Trains, and saves the result, also after a stop request. Fails if the run diverges, and then
+  // keeps its last sound checkpoint. Call it once.
   JobResult Run(const JobCallbacks& callbacks = {}) {
     detail::Require(!trainer_, "TrainingJob: it has already run");
-    LoadWeights(model_, options_.model, Loading(options_));
+    LoadWeights(model_, options_.model, Loading());
     TrainerOptions training = Training();
     training.on_validation_batch = callbacks.on_validation_batch;
-    Trainer& trainer = trainer_.emplace(ctx_, model_, *data_, training);
+    Trainer& trainer = trainer_.emplace(ctx_, model_, data_->training, training);
     running_ = &trainer;
     if (stop_requested_) trainer.RequestStop();
 
-    const std::vector<std::string> changes = Open(trainer);
-    result_.resumed_from_step = trainer.step();
-    if (callbacks.on_start) callbacks.on_start(trainer.step(), changes);
-    const auto on_step = [&](const StepReport& report) {
-      Record(report);
-      if (callbacks.on_step) callbacks.on_step(report);
-    };
-    if (trainer.step() == 0 && (plan_.validate_every != 0 || trainer.finished())) {
-      on_step({.validation = trainer.Validate()});
-    } else if (trainer.finished()) {
-      NoteValidation(trainer.Validate());
-    }
-    trainer.Run(on_step);
-    Close(trainer);
-    return result_;
+    RequireRanksAgree(trainer);
+    std::optional<detail::RunFolder> folder;
+    if (leads()) folder.emplace(Destination(), trainer, rules_, OwnSettings());
+    trainer.Synchronize();
+    if (callbacks.on_start)
+      callbacks.on_start(trainer.step(), folder ? folder->changes() : std::vector<std::string>());
+    return detail::JobRun(trainer, *data_, folder ? &*folder : nullptr, options_, callbacks).Run();
   }
 
   // Run finishes its step and saves. Safe from any thread or a signal handler.
@@ -93,27 +92,57 @@ class TrainingJob {
   }
 
  private:
-  // What only rank 0 has.
-  struct Files {
-    Checkpoint checkpoint;
-    MetricsLog metrics;
-  };
+  // Fewer seldom teach a model anything.
+  static constexpr uint64_t kFewSteps = 20;
 
-  static detail::RunFolder CheckedFolder(const JobOptions& options) {
-    detail::RunFolder folder = {options.out};
-    if (detail::RankOf(options.communicator) != 0) return folder;
-    folder.RequireApartFrom(options.model);
-    folder.RequireApartFrom(options.adapter);
-    folder.RequireUsable(options.resume, options.overwrite);
-    return folder;
+  bool leads() const { return detail::RankOf(options_.communicator) == 0; }
+
+  detail::Destination Destination() const {
+    std::vector<std::filesystem::path> inputs = {options_.model, options_.adapter, options_.data,
+                                                 options_.validation_data};
+    for (const auto* more : {&options_.more_data, &options_.more_validation_data}) {
+      inputs.insert(inputs.end(), more->begin(), more->end());
+    }
+    return {options_.out, inputs, options_.overwrite, options_.resume};
   }
 
-  static LoadOptions Loading(const JobOptions& options) {
-    return {.model = {options.precision, options.recompute, options.lora, InitialWeights::kDeferred,
-                      options.seed},
-            .freeze = options.freeze,
-            .adapter = options.adapter,
-            .allow_random_weights = true};
+  Rules CheckFolderAndFindRules() const {
+    Rules rules = kLatestRules;
+    if (leads()) {
+      detail::RequireUnlocked(options_.out);
+      Destination().CheckForRun();
+      const std::filesystem::path checkpoint = options_.out / detail::kCheckpointFile;
+      if (options_.resume && detail::FileExists(checkpoint)) rules = RulesOf(checkpoint);
+    }
+    if (options_.communicator != nullptr)
+      options_.communicator->Broadcast(std::as_writable_bytes(std::span(&rules, 1)));
+    return rules;
+  }
+
+  LoadOptions Loading() const {
+    return {.model = {options_.precision, options_.recompute, options_.lora,
+                      InitialWeights::kDeferred, options_.seed},
+            .freeze = options_.freeze,
+            .adapter = options_.adapter,
+            .allow_random_weights = true,
+            .rules = rules_};
+  }
+
+  // What would fail after the last step fails now.
+  void CheckWhatWillBeSaved() {
+    plan_.random_weights = !detail::WeightFiles(options_.model).present();
+    if (rules_ != kLatestRules) {
+      plan_.warnings.push_back(
+          detail::Concat("this run began under version ", static_cast<int>(rules_),
+                         " of the rules for reading data and models, and goes on under it; a new "
+                         "run would be read otherwise in the cases that the manual lists"));
+    }
+    const bool loses_base = plan_.random_weights && model_.options().lora.rank != 0;
+    detail::Require(
+        !loses_base || rules_ == Rules::kVersion1, options_.model,
+        ": the folder has no weights, so an adapter would be trained for a random model ",
+        "that is never saved; add its model.safetensors, or train without LoRA");
+    if (leads()) detail::CarriedFiles(*detail::OriginAccess::Of(model_)).contents();
   }
 
   TrainerOptions Training() {
@@ -122,30 +151,10 @@ class TrainingJob {
             .learning_rate = {plan_.learning_rate, options_.warmup, options_.final_rate_share},
             .optimizer = options_.optimizer,
             .seed = options_.seed,
-            .validation = validation_ ? &*validation_ : nullptr,
+            .validation = data_->validation ? &*data_->validation : nullptr,
             .validate_every = plan_.validate_every,
             .validation_batches = options_.validation_batches,
             .communicator = options_.communicator};
-  }
-
-  void ReadData() {
-    const auto load = [&](const std::filesystem::path& file) {
-      return LoadDataset(file, options_.model, model_.config().vocabulary);
-    };
-    const Dataset all = load(options_.data);
-    const DataSplit split = options_.validation_data.empty()
-                                ? HoldOut(all)
-                                : DataSplit{all, load(options_.validation_data)};
-    plan_.length = options_.length != 0 ? options_.length : DefaultLength(model_.config());
-    const BatchShape shape = {options_.batch, plan_.length};
-    const auto count = [&](const DatasetBatches& batches) {
-      plan_.examples_cut += batches.examples_cut();
-      plan_.examples_skipped += batches.examples_skipped();
-    };
-    data_ = std::make_unique<ShuffledBatches>(split.training, shape, options_.seed);
-    count(*data_);
-    if (split.validation) count(validation_.emplace(*split.validation, shape));
-    plan_.validates = validation_.has_value();
   }
 
   // To 1, 2 or 5 times a power of ten.
@@ -159,20 +168,25 @@ class TrainingJob {
     const size_t batches =
         std::max<size_t>(options_.accumulate, 1) * detail::RanksOf(options_.communicator);
     const double per_epoch =
-        static_cast<double>(data_->batches_per_epoch()) / static_cast<double>(batches);
+        static_cast<double>(data_->training.batches_per_epoch()) / static_cast<double>(batches);
     const double steps = std::ceil(options_.epochs * per_epoch);
     detail::Require(
         IsFinite(steps) && steps >= 0 && steps <= static_cast<double>(detail::kMaxSteps),
         options_.epochs, " epochs cannot be trained");
     plan_.steps = options_.steps.value_or(static_cast<uint64_t>(steps));
     plan_.epochs = static_cast<double>(plan_.steps) / per_epoch;
+    if (!options_.steps && plan_.steps < kFewSteps) {
+      plan_.warnings.push_back(
+          detail::Concat("the run has only ", plan_.steps, plan_.steps == 1 ? " step" : " steps",
+                         ", too few to learn much; raise --epochs, or lower --batch or --seq, "
+                         "since short examples are packed to fill them"));
+    }
 
-    plan_.random_weights = !detail::WeightFiles(options_.model).present();
     const bool delicate = !plan_.random_weights && model_.options().lora.rank == 0;
     plan_.learning_rate = options_.learning_rate.value_or(delicate ? 5e-5f : 1e-3f);
 
-    if (!validation_) return;
-    uint64_t validated = validation_->batches_per_epoch();
+    if (!data_->validation) return;
+    uint64_t validated = data_->validation->batches_per_epoch();
     if (options_.validation_batches != 0)
       validated = std::min(validated, options_.validation_batches);
     // A forward pass costs about a third of a training batch.
@@ -186,99 +200,45 @@ class TrainingJob {
       plan_.parameters += parameter.size();
       plan_.trained_parameters += parameter.frozen() ? 0 : parameter.size();
     }
-    plan_.memory = Trainer::PlanMemory(ctx_, model_, *data_, Training());
+    plan_.memory = Trainer::PlanMemory(ctx_, model_, data_->training, Training());
     const size_t sharers =
         options_.communicator != nullptr ? options_.communicator->ranks_here() : 1;
     RequireRoom(plan_.memory, model_.options(), options_.memory_limit, sharers);
   }
 
   // Beyond what a checkpoint learns from the trainer.
-  detail::SettingMap OwnSettings() const {
-    detail::SettingMap settings = {{"batch", detail::ExactText(options_.batch)},
-                                   {"seq", detail::ExactText(plan_.length)}};
-    const detail::Json config = detail::ReadJson(options_.model / "config.json");
-    for (const auto& item : config.items()) {
+  std::map<std::string, std::string> OwnSettings() const {
+    std::map<std::string, std::string> settings = {
+        {"batch", detail::ExactText(options_.batch)},
+        {"seq", detail::ExactText(plan_.length)},
+        {"append-eos", options_.append_end_token ? "on" : "off"}};
+    const auto origin = detail::OriginAccess::Of(model_);
+    for (const auto& item : origin->description.json.items()) {
       settings["config.json's " + item.key()] = item.value().dump();
     }
     return settings;
   }
 
-  // Resumes or starts afresh. Files change only once nothing more can be refused.
-  std::vector<std::string> Open(Trainer& trainer) {
-    if (options_.communicator != nullptr) {
-      detail::SettingMap settings = OwnSettings();
-      settings["eval-every"] = detail::ExactText(plan_.validate_every);
-      settings["val-batches"] = detail::ExactText(options_.validation_batches);
-      detail::RequireRanksAgree(*options_.communicator, detail::DescribeRun(trainer, settings));
-    }
-    std::vector<std::string> changes;
-    if (detail::RankOf(options_.communicator) == 0) {
-      Checkpoint checkpoint(trainer, folder_.checkpoint(), OwnSettings());
-      folder_.Make();
-      lock_.emplace(folder_.path);
-      folder_.RequireUsable(options_.resume, options_.overwrite);  // another run may have ended
-      if (options_.resume && detail::FileExists(folder_.checkpoint())) {
-        changes = checkpoint.Restore();
-      } else {
-        folder_.RemoveCheckpoint();
-      }
-      files_.emplace(
-          Files{std::move(checkpoint), {folder_.metrics(), plan_.steps, trainer.step()}});
-    }
-    trainer.Synchronize();
-    return changes;
-  }
-
-  void NoteValidation(const std::optional<Loss>& loss) {
-    result_.validation_loss = loss ? std::optional(loss->mean()) : std::nullopt;
-  }
-
-  void Record(const StepReport& report) {
-    NoteValidation(report.validation);
-    if (report.update.outcome != StepOutcome::kApplied) ++result_.steps_not_applied;
-    tokens_ += static_cast<double>(report.tokens);
-    seconds_ += report.seconds;
-    if (!files_) return;
-    files_->metrics.Add(report);
-    if (report.step == 0 || report.step == plan_.steps) return;
-    const bool due = options_.save_every != 0 && report.step % options_.save_every == 0;
-    if (due) files_->checkpoint.Save();
-    if (due || report.validation) files_->metrics.SaveChart(folder_.chart());
-  }
-
-  // The checkpoint goes first: whatever is cut short after it, resuming writes again.
-  void Close(const Trainer& trainer) {
-    result_.step = trainer.step();
-    result_.tokens_per_second = seconds_ > 0 ? tokens_ / seconds_ : 0;
-    if (!files_) return;
-    result_.train_loss = files_->metrics.train_loss();
-    if (options_.save_every != 0 || options_.resume || !trainer.finished())
-      files_->checkpoint.Save();
-    if (model_.options().lora.rank != 0) {
-      SaveAdapter(model_, options_.out);
-    } else {
-      SaveModel(model_, options_.out);
-    }
-    files_->metrics.SaveChart(folder_.chart());
-    lock_.reset();
+  void RequireRanksAgree(Trainer& trainer) const {
+    if (options_.communicator == nullptr) return;
+    std::map<std::string, std::string> own = OwnSettings();
+    own["eval-every"] = detail::ExactText(plan_.validate_every);
+    own["val-batches"] = detail::ExactText(options_.validation_batches);
+    detail::SettingMap settings = detail::DescribeRun(trainer, own);
+    settings.erase("first_weights");  // rank 0 sends its own
+    detail::RequireSameSettings(*options_.communicator, settings);
   }
 
   Context& ctx_;
   JobOptions options_;
-  detail::RunFolder folder_;
+  Rules rules_;
   Model<> model_;
-  std::unique_ptr<ShuffledBatches> data_;
-  std::optional<SequentialBatches> validation_;
+  std::optional<detail::JobData> data_;
   JobPlan plan_;
 
   std::optional<Trainer> trainer_;
-  std::optional<detail::FolderLock> lock_;
-  std::optional<Files> files_;
   std::atomic<Trainer*> running_ = nullptr;
   std::atomic<bool> stop_requested_ = false;
-  JobResult result_;
-  double tokens_ = 0;
-  double seconds_ = 0;
 };
 
 }  // namespace contraflow::io

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -27,9 +28,19 @@ struct SamplingOptions {
   uint64_t seed = 0;
   std::vector<Token> end_tokens = {};
   ElementType cache_type = ElementType::kF32;
+  float repetition_penalty = 1;  // above 1, tokens of the prompt and the output grow less likely
 };
 
 namespace detail {
+
+// As in transformers: once for each token, however often it has occurred.
+inline void PenalizeRepetition(View<float, kDynamic> logits, const std::set<Token>& seen,
+                               float penalty) {
+  for (const Token token : seen) {
+    float& logit = logits[static_cast<size_t>(token)];
+    logit = logit < 0 ? logit * penalty : logit / penalty;
+  }
+}
 
 // `draw` is in [0, 1). Overwrites the logits.
 inline Token Sample(Context& ctx, View<float, kDynamic> logits, const SamplingOptions& options,
@@ -75,6 +86,8 @@ inline std::vector<Token> Generate(Context& ctx, AnyModel& model, std::span<cons
   detail::Require(IsFinite(options.temperature) && options.temperature >= 0 && options.top_p > 0 &&
                       options.top_p <= 1,
                   "Generate: the temperature must not be negative, and top_p must be in (0, 1]");
+  detail::Require(IsFinite(options.repetition_penalty) && options.repetition_penalty > 0,
+                  "Generate: the repetition penalty must be positive");
   detail::Require(options.max_tokens <= kMaxDimension, "Generate: max_tokens exceeds the limit of ",
                   kMaxDimension);
   size_t capacity = prompt.size() + options.max_tokens;
@@ -85,6 +98,7 @@ inline std::vector<Token> Generate(Context& ctx, AnyModel& model, std::span<cons
               {1, capacity, options.cache_type, narrow ? ElementType::kBF16 : ElementType::kF32});
   Tensor<float, kDynamic> logits(config.vocabulary);
   std::vector<Token> order, output;
+  std::set<Token> seen;
 
   // A long prompt goes in pieces, which bounds the activations.
   constexpr size_t kPiece = 512;
@@ -93,7 +107,9 @@ inline std::vector<Token> Generate(Context& ctx, AnyModel& model, std::span<cons
     const std::span<const Token> piece = next.first(std::min(next.size(), kPiece));
     model.Decode(ctx, cache, {&piece, 1}, logits);
     next = next.subspan(piece.size());
+    if (options.repetition_penalty != 1) seen.insert(piece.begin(), piece.end());
     if (!next.empty()) continue;
+    detail::PenalizeRepetition(logits.view(), seen, options.repetition_penalty);
     const Token token = output.emplace_back(detail::Sample(
         ctx, logits.view(), options, Random(options.seed).Uniform(output.size()), order));
     if ((on_token && !on_token(token)) ||

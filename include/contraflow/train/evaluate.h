@@ -4,11 +4,13 @@
 #define CONTRAFLOW_TRAIN_EVALUATE_H_
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include "contraflow/core/context.h"
+#include "contraflow/core/error.h"
 #include "contraflow/core/loss.h"
 #include "contraflow/model/model.h"
 #include "contraflow/train/batch_source.h"
@@ -31,8 +33,19 @@ struct Tally {
   }
 };
 
+// Ranks with different data would each take a share of their own, and the sum would mean nothing.
+inline void RequireSameData(const BatchSource& data, Communicator& communicator) {
+  const std::array<uint64_t, 2> own = {data.fingerprint(), data.batches_per_epoch()};
+  std::array<uint64_t, 2> first = own;
+  communicator.Broadcast(std::as_writable_bytes(std::span(first)));
+  double differing = own == first ? 0 : 1;
+  communicator.Sum({&differing, 1});
+  Require(differing == 0, "ranks must agree, but they have different data");
+}
+
 template <class Pass>
 Loss SumOverEpoch(BatchSource& data, Communicator* communicator, const Pass& pass) {
+  if (communicator != nullptr) RequireSameData(data, *communicator);
   Batch batch;
   Loss loss;
   for (uint64_t i = RankOf(communicator); i < data.batches_per_epoch();

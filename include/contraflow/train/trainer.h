@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bitset>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -109,8 +110,8 @@ class Trainer {
             options.communicator != nullptr ? detail::GradientExchange::Bytes(parameters) : 0};
   }
 
-  // Takes steps until the last one or a stop request, and returns the latest report. After a stop,
-  // calling it again goes on.
+  // Takes steps until the last one, a stop request or diverged(), and returns the latest report.
+  // After a stop, calling it again goes on.
   StepReport Run(const std::function<void(const StepReport&)>& on_step = {}) {
     StepReport report = {.step = step_};
     while (!finished() && !StopAgreed()) {
@@ -119,6 +120,7 @@ class Trainer {
         report.validation = Validate();
       }
       if (on_step) on_step(report);
+      if (diverged()) break;
     }
     stop_requested_ = false;
     return report;
@@ -141,20 +143,28 @@ class Trainer {
     tally = tally.SummedOver(options_.communicator);
     const float rate = options_.learning_rate.Rate(step_ + 1, options_.steps);
     const Update update = optimizer_.Step(ctx_, rate, tally.loss.tokens);
+    not_finite_ <<= 1;
+    not_finite_[0] = update.outcome == StepOutcome::kNotFinite;
     return {++step_, tally.loss, update, rate, tally.tokens, stopwatch.seconds()};
   }
 
   // Absent without validation data, or if a stop request cuts it short.
   std::optional<Loss> Validate() {
     if (options_.validation == nullptr) return {};
-    uint64_t batches = options_.validation->batches_per_epoch();
-    if (options_.validation_batches != 0) batches = std::min(batches, options_.validation_batches);
+    return Evaluate(*options_.validation, options_.validation_batches);
+  }
+
+  // The loss of the first `most_batches` of `data`, or with 0 of its first epoch. Absent if a stop
+  // request cuts it short.
+  std::optional<Loss> Evaluate(BatchSource& data, uint64_t most_batches) {
+    uint64_t batches = data.batches_per_epoch();
+    if (most_batches != 0) batches = std::min(batches, most_batches);
     detail::Tally tally;
     for (uint64_t first = 0; first < batches; first += ranks()) {
       if (StopAgreed()) return {};
       if (options_.on_validation_batch) options_.on_validation_batch(first, batches);
       if (first + rank() >= batches) continue;
-      options_.validation->Fill(first + rank(), batch_);
+      data.Fill(first + rank(), batch_);
       tally.loss += model_.Evaluate(ctx_, batch_);
     }
     return tally.SummedOver(options_.communicator).loss;
@@ -187,6 +197,9 @@ class Trainer {
   uint64_t step() const { return step_; }
   void set_step(uint64_t step) { step_ = step; }
   bool finished() const { return step_ >= options_.steps; }
+
+  // Whether the gradient was not finite in the latest step, and in ten of the last twenty.
+  bool diverged() const { return not_finite_[0] && 2 * not_finite_.count() >= not_finite_.size(); }
 
   Context& context() { return ctx_; }
   AnyModel& model() { return model_; }
@@ -246,6 +259,7 @@ class Trainer {
   PassOptions last_pass_;  // of a step: only then are the gradients final
   Batch batch_;
   uint64_t step_ = 0;
+  std::bitset<20> not_finite_;  // of the latest steps, the last one first
   std::atomic<bool> stop_requested_ = false;
 };
 

@@ -1,11 +1,13 @@
-// The tokens of a data file, in about as little memory as they can take.
+// The tokens of data files, in about as little memory as they can take.
 
 #ifndef CONTRAFLOW_IO_DATASET_CORPUS_H_
 #define CONTRAFLOW_IO_DATASET_CORPUS_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -56,8 +58,10 @@ class TokenStore {
   std::vector<std::vector<uint8_t>> blocks_;
 };
 
-// One JSONL line.
+// One JSONL line, or one of the sequences that are packed into it.
 struct Example {
+  bool CountsWithin(size_t length) const { return first_target < std::min<size_t>(size, length); }
+
   size_t begin = 0;
   uint32_t size = 0;
   uint32_t first_target : 31 = 1;  // the first counted position; `size` or more if there is none
@@ -65,6 +69,11 @@ struct Example {
 };
 
 struct Corpus {
+  struct File {
+    std::string name;
+    size_t begin;  // its first token of text, or its first example
+  };
+
   Token Label(const Example& example, size_t position) const {
     if (position < example.first_target) return kIgnore;
     if (!example.has_labels) return tokens[example.begin + position];
@@ -72,12 +81,35 @@ struct Corpus {
     return static_cast<size_t>(label) == vocab_size ? kIgnore : label;
   }
 
+  // `labels` are aligned with `ids`, and have `vocab_size` for kIgnore.
+  void AddLabelled(std::span<const Token> ids, std::span<const Token> labels) {
+    size_t first = std::min<size_t>(1, ids.size());
+    while (first < ids.size() && static_cast<size_t>(labels[first]) == vocab_size) ++first;
+    Add(ids, first);
+    if (std::ranges::equal(ids.subspan(first), labels.subspan(first))) return;
+    examples.back().has_labels = 1;
+    for (const Token label : labels) tokens.Append(label);
+  }
+
+  void Add(std::span<const Token> ids, size_t first_target) {
+    examples.push_back({tokens.size(), static_cast<uint32_t>(ids.size()),
+                        static_cast<uint32_t>(std::max<size_t>(first_target, 1)) & INT32_MAX, 0});
+    for (const Token id : ids) tokens.Append(id);
+  }
+
   bool is_text() const { return examples.empty(); }
+  size_t size() const { return is_text() ? tokens.size() : examples.size(); }
 
   std::string source;
   size_t vocab_size;
   TokenStore tokens;
-  std::deque<Example> examples;
+  std::deque<Example> examples = {};
+
+  // For the user.
+  std::vector<File> files = {};
+  std::set<std::string> forms = {};  // of the examples
+  std::vector<std::string> warnings = {};
+  size_t texts_without_end = 0;
 };
 
 }  // namespace contraflow::detail

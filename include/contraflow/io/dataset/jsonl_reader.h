@@ -3,12 +3,11 @@
 #ifndef CONTRAFLOW_IO_DATASET_JSONL_READER_H_
 #define CONTRAFLOW_IO_DATASET_JSONL_READER_H_
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
-#include <functional>
+#include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,8 +15,10 @@
 
 #include "contraflow/core/error.h"
 #include "contraflow/core/tokens.h"
-#include "contraflow/io/dataset/corpus.h"
+#include "contraflow/io/dataset/reading.h"
 #include "contraflow/io/dataset/text_blocks.h"
+#include "contraflow/io/dataset/token_line.h"
+#include "contraflow/io/dataset/unused_keys.h"
 #include "contraflow/io/json.h"
 #include "contraflow/io/limits.h"
 #include "contraflow/io/tokenizer.h"
@@ -26,10 +27,9 @@ namespace contraflow::detail {
 
 class JsonlReader {
  public:
-  // `get_pipeline` is called only if a line holds text.
-  static Corpus Read(const std::filesystem::path& path, size_t vocab_size,
-                     std::function<const Pipeline&()> get_pipeline) {
-    JsonlReader reader(path, vocab_size, std::move(get_pipeline));
+  static void Read(const std::filesystem::path& path, const Reading& reading) {
+    JsonlReader reader(path, reading);
+    const size_t earlier_examples = reading.corpus.examples.size();
     TextBlocks blocks(path);
     std::string line;
     size_t number = 1;
@@ -45,20 +45,18 @@ class JsonlReader {
       }
     }
     reader.AddLine(line, number);
-    Require(!reader.corpus_.examples.empty(), path, ": the file holds no examples");
-    return std::move(reader.corpus_);
+    Require(reading.corpus.examples.size() > earlier_examples, path,
+            ": the file holds no examples");
   }
 
  private:
-  JsonlReader(const std::filesystem::path& path, size_t vocab_size,
-              std::function<const Pipeline&()> get_pipeline)
-      : corpus_{path.string(), vocab_size, TokenStore(vocab_size), {}},
-        get_pipeline_(std::move(get_pipeline)) {}
+  JsonlReader(const std::filesystem::path& path, const Reading& reading)
+      : file_(path.string()), reading_(reading), corpus_(reading.corpus) {}
 
   void AddLine(std::string_view text, size_t number) {
     const size_t first = text.find_first_not_of(" \t");
     if (first == std::string_view::npos) return;
-    const std::string source = Concat(corpus_.source, ": line ", number);
+    const std::string source = Concat(file_, ": line ", number);
     Require(text[first] != '[' && text.substr(first) != "{", source,
             ": each line should be one whole JSON object (JSON Lines), not a list or part of one");
     const Json json = ParseJson(text, source);
@@ -79,110 +77,81 @@ class JsonlReader {
     }
   }
 
-  // A list of `size` integers below `limit`; kIgnore, if allowed, is read as `limit`.
-  static std::vector<Token> ReadList(const JsonView& list, size_t size, size_t limit,
-                                     bool may_ignore, std::string_view what) {
-    if (!list.json().is_array()) list.Expected("a list");
-    if (list.json().size() != size) {
-      list.Refuse("has ", list.json().size(), R"( entries, but "input_ids" has )", size);
-    }
-    std::vector<Token> values;
-    values.reserve(size);
-    for (const Json& value : list.json()) {
-      if (value.is_number_unsigned() && value.get<uint64_t>() < limit) {
-        values.push_back(value.get<Token>());
-      } else if (may_ignore && !value.is_number_unsigned() && value == kIgnore) {
-        values.push_back(static_cast<Token>(limit));
-      } else {
-        list.Item(values.size()).Expected(what);
-      }
-    }
-    return values;
-  }
-
   void AddIds(const JsonView& line) {
-    const size_t size = line["input_ids"].json().size();
-    const size_t vocab_size = corpus_.vocab_size;
-    const std::string an_id = Concat("an id in the model's vocabulary of ", vocab_size);
-    std::vector<Token> ids = ReadList(line["input_ids"], size, vocab_size, false, an_id);
-    std::vector<Token> labels =
-        line["labels"].present()
-            ? ReadList(line["labels"], size, vocab_size, true, "-100 or " + an_id)
-            : ids;
-    if (line["attention_mask"].present()) {
-      const std::vector<Token> mask = ReadList(line["attention_mask"], size, 2, false, "0 or 1");
-      DropPadding(mask, ids);
-      DropPadding(mask, labels);
-    }
-    size_t first = std::min<size_t>(1, ids.size());
-    while (first < ids.size() && static_cast<size_t>(labels[first]) == vocab_size) ++first;
-    const auto skipped = static_cast<ptrdiff_t>(first);
-    const bool has_labels = !std::equal(ids.begin() + skipped, ids.end(), labels.begin() + skipped);
-    Store(ids, first);
-    if (!has_labels) return;
-    corpus_.examples.back().has_labels = 1;
-    for (const Token label : labels) corpus_.tokens.Append(label);
-  }
-
-  static void DropPadding(const std::vector<Token>& mask, std::vector<Token>& values) {
-    size_t kept = 0;
-    for (size_t i = 0; i < mask.size(); ++i) {
-      if (mask[i] != 0) values[kept++] = values[i];
-    }
-    values.resize(kept);
+    const TokenLine tokens(line, corpus_.vocab_size, reading_.rules);
+    tokens.AddTo(corpus_);
+    if (tokens.has_other_positions()) WarnOf(line, "position_ids");
+    // The text beside the ids is their source, but a completion also says what should count.
+    bool says_what_counts = line["labels"].present();
+    for (const std::string_view key : kLossMasks) says_what_counts |= line[key].present();
+    if (line["completion"].present() && !says_what_counts) WarnOf(line, "completion");
+    Note(line, "token ids",
+         {"labels", "attention_mask", "completion_mask", "assistant_masks", "seq_lengths",
+          "position_ids"});
   }
 
   void AddText(const JsonView& line) {
+    const Framing framing = reading_.framing();
     Encoder& encoder = StartExample();
     encoder.Finish(line["text"].As<std::string>());
-    encoder.Add(get_pipeline_().closing);
-    StoreEncoded(line, encoder.ids(), 1);
+    encoder.Add(framing.AfterText(encoder.ids(), reading_.append_end_token, line.source()));
+    const bool could_end = !reading_.pipeline().end_tokens.empty();
+    if (could_end && !framing.Ended(encoder.ids())) ++corpus_.texts_without_end;
+    framing.Open(encoder.ids());
+    Store(line, encoder.ids(), 1);
+    Note(line, "text", {"text"});
   }
 
   // The two are encoded apart, so that the prompt has the ids that it will have in generation.
   void AddCompletion(const JsonView& line) {
     const auto prompt = line["prompt"].As<std::string>();
     const auto completion = line["completion"].As<std::string>();
-    const std::vector<Token>& ends = get_pipeline_().end_tokens;
-    Require(!ends.empty(), line.source(),
-            R"(: a completion needs an end token; set "eos_token_id" in the model's config.json)");
+    const Framing framing = reading_.framing();
     Encoder& encoder = StartExample();
     std::vector<Token>& ids = encoder.ids();
     encoder.Finish(prompt);
     const size_t prompt_size = ids.size();
     if (!prompt.empty()) encoder.Continue();
     encoder.Finish(completion);
-    if (ids.size() == prompt_size || std::ranges::count(ends, ids.back()) == 0) {
-      ids.push_back(ends[0]);
-    }
-    StoreEncoded(line, ids, prompt_size);
+    encoder.Add(framing.AfterCompletion(std::span(ids).subspan(prompt_size), line.source()));
+    const size_t opening_size = framing.Open(ids);
+    Store(line, ids, opening_size + prompt_size);
+    Note(line, "prompt and completion", {"prompt", "completion"});
   }
 
   Encoder& StartExample() {
-    if (!encoder_) encoder_.emplace(get_pipeline_(), corpus_.source);
-    encoder_->ids() = get_pipeline_().opening;
+    if (!encoder_) encoder_.emplace(reading_.pipeline(), file_);
+    encoder_->ids().clear();
     return *encoder_;
   }
 
-  void StoreEncoded(const JsonView& line, const std::vector<Token>& ids, size_t first_target) {
+  void Store(const JsonView& line, const std::vector<Token>& ids, size_t first_target) {
     for (const Token id : ids) {
       if (static_cast<size_t>(id) >= corpus_.vocab_size) {
-        Fail(line.source(), ": ", OutsideVocabulary(get_pipeline_(), id));
+        Fail(line.source(), ": ", OutsideVocabulary(reading_.pipeline(), id));
       }
     }
-    Store(ids, first_target);
+    corpus_.Add(ids, first_target);
   }
 
-  void Store(const std::vector<Token>& ids, size_t first_target) {
-    corpus_.examples.push_back(
-        {corpus_.tokens.size(), static_cast<uint32_t>(ids.size()),
-         static_cast<uint32_t>(std::max<size_t>(first_target, 1)) & INT32_MAX, 0});
-    for (const Token id : ids) corpus_.tokens.Append(id);
+  void Note(const JsonView& line, const char* form, std::initializer_list<std::string_view> used) {
+    corpus_.forms.insert(form);
+    const bool text_matters = !line["input_ids"].present();
+    for (const std::string& key : UnusedKeys(line.json(), used, text_matters)) WarnOf(line, key);
   }
 
-  Corpus corpus_;
-  std::function<const Pipeline&()> get_pipeline_;
+  // Once for each key.
+  void WarnOf(const JsonView& line, const std::string& key) {
+    if (!warned_of_.insert(Lowercase(key)).second) return;
+    corpus_.warnings.push_back(Concat(line.source(), ": the key ", Quoted(key),
+                                      " is ignored, here and in later lines like it"));
+  }
+
+  std::string file_;
+  const Reading& reading_;
+  Corpus& corpus_;
   std::optional<Encoder> encoder_;
+  NameSet warned_of_;
 };
 
 }  // namespace contraflow::detail

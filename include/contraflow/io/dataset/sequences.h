@@ -73,6 +73,16 @@ class Sequences {
     return std::min<size_t>(selected_[index]->size, longest_);
   }
 
+  size_t CountedTokensOfExamples() const {
+    size_t count = 0;
+    for (size_t index = 0; index < examples(); ++index) {
+      for (size_t i = 1; i < ExampleLength(index); ++i) {
+        count += part_.corpus->Label(*selected_[index], i) != kIgnore ? 1U : 0U;
+      }
+    }
+    return count;
+  }
+
   void AddExample(size_t index, Batch& batch) {
     const Corpus& corpus = *part_.corpus;
     const std::span inputs(inputs_.data(), ExampleLength(index));
@@ -85,11 +95,13 @@ class Sequences {
  private:
   void SelectExamples(size_t max_length) {
     selected_.reserve(part_.size());
+    bool any_too_long = false;
     for (size_t i = part_.begin; i < part_.end; ++i) {
       const Example& example = part_.corpus->examples[i];
       const size_t length = std::min<size_t>(example.size, max_length);
+      any_too_long |= length < example.size;
+      if (!example.CountsWithin(max_length)) continue;
       if (length < example.size) ++cut_;
-      if (example.first_target >= length) continue;
       selected_.push_back(&example);
       longest_ = std::max(longest_, length);
       for (const size_t value : {example.begin, length, size_t{example.first_target}}) {
@@ -98,7 +110,7 @@ class Sequences {
     }
     Require(!selected_.empty(), source(), ": examples ", part_.begin + 1, " to ", part_.end,
             " have no token to count",
-            cut_ > 0 ? Concat(" within the sequence length of ", max_length) : "");
+            any_too_long ? Concat(" within the sequence length of ", max_length) : "");
   }
 
   CorpusPart part_;

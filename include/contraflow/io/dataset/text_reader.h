@@ -6,26 +6,28 @@
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "contraflow/core/error.h"
 #include "contraflow/core/tokens.h"
-#include "contraflow/io/dataset/corpus.h"
+#include "contraflow/io/dataset/file_kind.h"
+#include "contraflow/io/dataset/reading.h"
 #include "contraflow/io/dataset/text_blocks.h"
 #include "contraflow/io/tokenizer.h"
 #include "contraflow/io/utf8.h"
 
 namespace contraflow::detail {
 
-// `get_pipeline` is called once the file has opened.
-inline Corpus ReadText(const std::filesystem::path& path, size_t vocab_size,
-                       const std::function<const Pipeline&()>& get_pipeline) {
+inline void ReadText(const std::filesystem::path& path, const Reading& reading) {
   TextBlocks blocks(path);
-  const Pipeline& pipeline = get_pipeline();
-  Corpus corpus{path.string(), vocab_size, TokenStore(vocab_size - 1), {}};
-  Encoder encoder(pipeline, corpus.source);
+  const Pipeline& pipeline = reading.pipeline();
+  const Framing framing = reading.framing();
+  Corpus& corpus = reading.corpus;
+  const size_t begin = corpus.tokens.size();
+  Encoder encoder(pipeline, path.string());
 
   std::string_view block;
   size_t first_line = 1;  // of the block
@@ -33,8 +35,9 @@ inline Corpus ReadText(const std::filesystem::path& path, size_t vocab_size,
     return first_line + static_cast<size_t>(std::ranges::count(block.substr(0, offset), '\n'));
   };
   const auto store = [&] {
+    if (corpus.tokens.size() == begin && !encoder.ids().empty()) framing.Open(encoder.ids());
     for (const Token id : encoder.ids()) {
-      if (static_cast<size_t>(id) >= vocab_size) {
+      if (static_cast<size_t>(id) >= corpus.vocab_size) {
         const size_t found = block.find(pipeline.entries[static_cast<size_t>(id)].text);
         Fail(path, ": line ", line_at(found == std::string_view::npos ? 0 : found), ": ",
              OutsideVocabulary(pipeline, id));
@@ -44,9 +47,11 @@ inline Corpus ReadText(const std::filesystem::path& path, size_t vocab_size,
     encoder.ids().clear();
   };
 
-  encoder.Add(pipeline.opening);
   block = blocks.Next();
   Require(!block.empty(), path, ": the file is empty");
+  if (std::string doubt = DoubtAboutText(path, block); !doubt.empty()) {
+    corpus.warnings.push_back(std::move(doubt));
+  }
   for (; !block.empty(); first_line = line_at(block.size()), block = blocks.Next()) {
     const size_t valid =
         pipeline.reads_bytes ? block.size() : ValidUtf8Prefix(block.substr(0, block.find('\0')));
@@ -59,9 +64,11 @@ inline Corpus ReadText(const std::filesystem::path& path, size_t vocab_size,
     store();
   }
   encoder.Finish("");
-  encoder.Add(pipeline.closing);
   store();
-  return corpus;
+  std::vector<Token> last(std::min<size_t>(corpus.tokens.size() - begin, 64));
+  corpus.tokens.Copy(corpus.tokens.size() - last.size(), last);
+  encoder.Add(framing.AfterText(last, reading.append_end_token, path.string()));
+  store();
 }
 
 }  // namespace contraflow::detail

@@ -22,6 +22,18 @@ inline std::vector<Token> EndTokensIn(const Json& json, const std::string& sourc
   return ids.json().is_array() ? ids.As<std::vector<Token>>() : std::vector{ids.As<Token>()};
 }
 
+// In tokenizer_config.json, "eos_token" is a token's text, or an object that holds it.
+inline std::string EndTokenText(const JsonView& settings) {
+  const JsonView named = settings["eos_token"];
+  return (named.json().is_object() ? named["content"] : named).Or("");
+}
+
+// The tokenizer's own end token comes first: in an instruction model, that one ends a turn.
+inline void PutFirst(Token named, std::vector<Token>& ends) {
+  std::erase(ends, named);
+  ends.insert(ends.begin(), named);
+}
+
 inline std::vector<Token> StatedEndTokens(const TextFiles& files) {
   for (const std::filesystem::path& path :
        {files.Find(kGenerationFile), files.model() / kConfigFile}) {

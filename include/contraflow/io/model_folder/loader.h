@@ -13,12 +13,12 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "contraflow/io/model_folder/adapter.h"
 #include "contraflow/io/model_folder/config_reader.h"
+#include "contraflow/io/model_folder/origin.h"
 #include "contraflow/io/model_folder/tensor_names.h"
 #include "contraflow/io/model_folder/user_parameters.h"
 #include "contraflow/io/model_folder/weight_files.h"
@@ -32,16 +32,18 @@ class Loader {
   Loader(const std::filesystem::path& folder, const std::filesystem::path& adapter,
          bool allow_random_weights, io::Rules rules)
       : folder_(folder),
+        rules_(rules),
         description_(ReadDescription(folder, rules)),
         names_(*description_.family, config()),
-        weights_(folder) {
+        weights_(folder),
+        text_files_(folder, adapter, rules) {
     if (!weights_.present()) {
       RefuseOtherWeights(folder, kWeightsFile);
       Require(allow_random_weights, folder / kWeightsFile,
               ": no such file; the folder has no weights");
     }
     OpenUserParameters(folder);
-    if (!adapter.empty()) OpenAdapter(adapter, rules);
+    if (!adapter.empty()) OpenAdapter(adapter);
   }
 
   const Config& config() const { return description_.config; }
@@ -73,6 +75,7 @@ class Loader {
     if (adapter_) PairAdapter(model, owners);
     const std::vector<ParameterSpec> appended = PairUserParameters(model, owners);
     const NameSet frozen = Select(freeze, model, owners);
+    Origin origin(description_, weights_, text_files_);
 
     for (const ParameterSpec& spec : appended) model.parameters().Add(spec);
     for (Parameter& parameter : model.parameters()) {
@@ -80,9 +83,7 @@ class Loader {
       const auto source = sources_.find(parameter.name());
       parameter.Freeze(source != sources_.end() ? source->second.type() : parameter.value().type());
     }
-    std::error_code error;
-    const std::filesystem::path absolute = std::filesystem::canonical(folder_, error);
-    model.set_origin((error ? folder_ : absolute).string());
+    OriginAccess::Set(model, folder_, std::move(origin));
   }
 
   // After Prepare. What no file holds keeps its value, or is initialised if it had none.
@@ -104,14 +105,14 @@ class Loader {
     if (FileExists(path)) user_files_.emplace_back(path);
   }
 
-  void OpenAdapter(const std::filesystem::path& folder, io::Rules rules) {
+  void OpenAdapter(const std::filesystem::path& folder) {
     RequireFolder(folder);
     const Json json = ReadJson(folder / kAdapterConfigFile, kMaxConfigBytes);
     const JsonView view(json, (folder / kAdapterConfigFile).string());
     RefuseUnsupportedPeft(view);
     if (!FileExists(folder / kAdapterWeightsFile)) RefuseOtherWeights(folder, kAdapterWeightsFile);
     adapter_ = std::make_unique<SafetensorsReader>(folder / kAdapterWeightsFile);
-    lora_ = ReadLoraOptions(view, *adapter_, config(), names_, rules);
+    lora_ = ReadLoraOptions(view, *adapter_, config(), names_, rules_);
     OpenUserParameters(folder);
   }
 
@@ -176,6 +177,8 @@ class Loader {
           form.shape = {parameter->rows(), parameter->cols()};
         } else if (sources_.contains(spec.name)) {
           form.shape = sources_[spec.name].tensor->shape;
+          if (rules_ != io::Rules::kVersion1)
+            *std::ranges::find(appended, spec.name, &ParameterSpec::name) = spec;
         } else {
           appended.push_back(std::move(spec));
         }
@@ -205,9 +208,11 @@ class Loader {
   }
 
   std::filesystem::path folder_;
+  io::Rules rules_;
   ModelDescription description_;
   TensorNames names_;  // with the prefix
   WeightFiles weights_;
+  TextFiles text_files_;
   std::unique_ptr<SafetensorsReader> adapter_;
   LoraOptions lora_;
   std::deque<SafetensorsReader> user_files_;

@@ -1,57 +1,51 @@
-// Decides under which config and names a model is stored, and what goes into a folder with it.
+// Decides under which config and names a model is stored, and with which tensors.
 
 #ifndef CONTRAFLOW_IO_MODEL_FOLDER_SAVER_H_
 #define CONTRAFLOW_IO_MODEL_FOLDER_SAVER_H_
 
 #include <algorithm>
 #include <cstddef>
-#include <filesystem>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "contraflow/io/input_file.h"
+#include "contraflow/io/model_folder/adapter.h"
 #include "contraflow/io/model_folder/config_reader.h"
 #include "contraflow/io/model_folder/config_writer.h"
+#include "contraflow/io/model_folder/origin.h"
 #include "contraflow/io/model_folder/tensor_names.h"
 #include "contraflow/io/model_folder/weight_files.h"
-#include "contraflow/io/output_file.h"
 #include "contraflow/model/model.h"
 
 namespace contraflow::detail {
 
-// The origin's config.json and naming while that folder still describes the model, or else new
-// ones.
+// The origin's config.json and naming if they describe the model, or else new ones.
 struct SavedForm {
-  SavedForm(const AnyModel& model, bool tied_head) {
+  SavedForm(const AnyModel& model, bool tied_head) : origin(OriginAccess::Of(model)) {
     Require(model.parameters().allocated(), "the model has no weights to save yet");
     Config config = model.config();
-    const std::filesystem::path origin = model.origin();
-    const bool found = !origin.empty() && FileExists(origin / kConfigFile);
-    if (found) description = ReadDescription(origin);
+    if (origin) description = origin->description;
     config.tied_head = tied_head;
     description.config.tied_head = tied_head;
-    if (found && description.family != &kOwnFamily &&
+    if (origin && description.family != &kOwnFamily &&
         ConfigDifference(description.config, config).empty()) {
+      description.json = PortableJson(description);
       description.json["tie_word_embeddings"] = tied_head;
-      original = WeightFiles(origin);
+      naming = origin->naming;
     } else {
       description = DescribeConfig(config);
     }
   }
 
-  TensorNames Names() const {
-    return {*description.family, description.config, original.Prefixed(*description.family)};
-  }
+  TensorNames Names() const { return {*description.family, description.config, naming.prefixed}; }
 
+  std::shared_ptr<const Origin> origin;  // may be null
   ModelDescription description = {};
-  WeightFiles original;
+  StoredNaming naming;
 };
-
-inline void WriteJson(OutputFile& file, const Json& json) {
-  file.Write(json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
-}
 
 // weight += scale B A, each sum rounded into the weight once.
 inline void AddLowRank(MatrixView<float> weight, float scale, AnyConstView b, AnyConstView a) {
@@ -89,19 +83,64 @@ inline const char* CommonTypeName(const std::vector<TensorToWrite>& tensors) {
   return all_are(ElementType::kF16) ? "float16" : "float32";
 }
 
-// Those that the origin lacks go from the folder too, or it would keep another model's tokenizer.
-inline void CarryTokenizer(const std::filesystem::path& origin, OutputFolder& folder) {
-  if (origin.empty() || !FileExists(origin / kConfigFile)) return;
-  for (const std::string_view name :
-       {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "merges.txt",
-        "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
-        "generation_config.json"}) {
-    if (FileExists(origin / name)) {
-      folder.Add(name).Write(ReadFile(origin / name, kMaxTokenizerBytes));
-    } else {
-      folder.Remove(name);
+// All that goes into the folder of a model or an adapter. It refers to the model's weights.
+struct SavedFiles {
+  const AnyModel& model;
+  std::string_view weights_name;
+  std::vector<TensorToWrite> tensors;
+  std::string_view config_name;
+  Json config;
+  std::shared_ptr<const Origin> origin;  // may be null
+};
+
+inline SavedFiles ModelFiles(const AnyModel& model, std::optional<ElementType> type) {
+  const NameSet adapted = AdaptedLayers(model);
+  const bool splits_head = model.config().tied_head && adapted.contains("lm_head");
+  SavedForm form(model, model.config().tied_head && !splits_head);
+  const TensorNames names = form.Names();
+  const ParameterOwners owners(model);
+
+  std::vector<TensorToWrite> tensors;
+  for (const Parameter& parameter : model.parameters()) {
+    const std::string& name = parameter.name();
+    if (owners(name) != ParameterOwner::kBase) continue;
+    tensors.push_back(ToWrite(names.InCheckpoint(parameter), parameter.value()));
+    const std::string layer = name.substr(0, name.rfind('.'));
+    if (name.ends_with(".weight") && adapted.contains(layer)) {
+      MergeAdapterInto(tensors.back(), model, layer);
+    } else if (splits_head && name == kEmbeddingName) {
+      tensors.push_back(WholeTensor(std::string(kHeadName), parameter.value()));
+      MergeAdapterInto(tensors.back(), model, "lm_head");
     }
   }
+  for (TensorToWrite& tensor : tensors) tensor.type = type.value_or(tensor.type);
+
+  Json& config = form.description.json;
+  config["architectures"] = Json::array({form.description.family->architecture});
+  config["dtype"] = config["torch_dtype"] = CommonTypeName(tensors);
+
+  return {model, kWeightsFile, std::move(tensors), kConfigFile, config, form.origin};
+}
+
+inline SavedFiles AdapterFiles(const AnyModel& model) {
+  Require(model.options().lora.rank != 0, "SaveAdapter: the model has no adapters");
+  const SavedForm form(model, model.config().tied_head);
+  const TensorNames names(*form.description.family, model.config());
+  const ParameterOwners owners(model);
+  std::vector<TensorToWrite> tensors;
+  for (const Parameter& parameter : model.parameters()) {
+    const ParameterOwner owner = owners(parameter.name());
+    Require(owner != ParameterOwner::kBase || parameter.frozen(), "SaveAdapter: ", parameter.name(),
+            " is trained too, and would be lost; use SaveModel");
+    if (owner != ParameterOwner::kAdapter) continue;
+    tensors.push_back(ToWrite(names.InAdapter(parameter), parameter.value()));
+  }
+  return {model,
+          kAdapterWeightsFile,
+          std::move(tensors),
+          kAdapterConfigFile,
+          AdapterJson(model, names),
+          form.origin};
 }
 
 }  // namespace contraflow::detail

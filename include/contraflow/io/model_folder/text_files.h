@@ -29,6 +29,12 @@ inline constexpr std::array<std::string_view, 10> kTextFileNames = {
     "added_tokens.json", "chat_template.jinja", "chat_template.json",
     kGenerationFile};
 
+// `name` is a path within a folder.
+inline bool IsTextFileName(std::string_view name) {
+  return std::ranges::count(kTextFileNames, name) != 0 ||
+         (name.starts_with(Concat(kTemplateFolder, "/")) && name.ends_with(".jinja"));
+}
+
 // Those that `folder` has, as paths within it.
 inline std::vector<std::string> TextFilesIn(const std::filesystem::path& folder) {
   std::vector<std::string> names;
@@ -36,7 +42,8 @@ inline std::vector<std::string> TextFilesIn(const std::filesystem::path& folder)
     if (FileExists(folder / name)) names.emplace_back(name);
   }
   for (const std::string& name : FileNames(folder / kTemplateFolder)) {
-    if (name.ends_with(".jinja")) names.push_back(Concat(kTemplateFolder, "/", name));
+    const std::string path = Concat(kTemplateFolder, "/", name);
+    if (IsTextFileName(path)) names.push_back(path);
   }
   return names;
 }

@@ -12,7 +12,7 @@
 #include "contraflow/io/json.h"
 #include "contraflow/io/model_folder/config_reader.h"
 #include "contraflow/io/model_folder/tensor_names.h"
-#include "contraflow/io/output_file.h"
+#include "contraflow/io/output/folder.h"
 #include "contraflow/io/safetensors.h"
 
 namespace contraflow::detail {
@@ -30,7 +30,7 @@ inline void WriteUserParameters(const AnyModel& model, OutputFolder& folder) {
         {"learning_rate", ShortestDecimal(parameter.learning_rate_multiplier())},
         {"decay", ShortestDecimal(parameter.decay_multiplier())}};
   }
-  if (tensors.empty()) return folder.Remove(kUserParametersFile);
+  if (tensors.empty()) return;
   WriteSafetensors(
       folder.Add(kUserParametersFile), std::move(tensors),
       {{"format_version", Concat(kOwnFormatVersion)},

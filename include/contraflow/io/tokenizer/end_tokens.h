@@ -15,24 +15,20 @@
 
 namespace contraflow::detail {
 
-// "eos_token" is a token's text, or an object that holds it.
 inline std::vector<Token> NamedEndToken(const std::filesystem::path& path,
                                         const Pipeline& pipeline) {
   const Json json = ReadOptionalJson(path);
-  const JsonView named = JsonView(json, path.string())["eos_token"];
-  const std::string text = (named.json().is_object() ? named["content"] : named).Or("");
+  const std::string text = EndTokenText(JsonView(json, path.string()));
   if (text.empty()) return {};
   Encoder encoder(pipeline, path.string());
   encoder.Finish(text);
   return encoder.ids().size() == 1 ? encoder.ids() : std::vector<Token>();
 }
 
-// The tokenizer's own comes first: in an instruction model, that is the one that ends a turn.
 inline std::vector<Token> ReadEndTokens(const TextFiles& files, const Pipeline& pipeline) {
   std::vector<Token> ids = StatedEndTokens(files);
   for (const Token named : NamedEndToken(files.Find(kTokenizerConfigFile), pipeline)) {
-    std::erase(ids, named);
-    ids.insert(ids.begin(), named);
+    PutFirst(named, ids);
   }
   if (ids.empty()) ids = DefaultEndTokens(files.model());
   // A small config often keeps its family's default, which lies outside its vocabulary.

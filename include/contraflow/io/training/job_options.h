@@ -52,6 +52,17 @@ struct JobOptions {
   std::optional<uint64_t> memory_limit = {};  // in bytes; absent: what the system has room for
 
   Communicator* communicator = nullptr;
+
+  std::vector<std::filesystem::path> more_data = {};  // further files, which follow `data`
+  std::vector<std::filesystem::path> more_validation_data = {};
+  bool append_end_token = false;  // as in DataOptions
+};
+
+// What a run reads of its training or validation data.
+struct DataSummary {
+  std::string format = {};
+  size_t examples = 0;  // 0 for plain text
+  size_t counted_tokens = 0;
 };
 
 // What is known before any weight is read.
@@ -65,9 +76,19 @@ struct JobPlan {
   bool random_weights = false;
   size_t parameters = 0;
   size_t trained_parameters = 0;
-  size_t examples_cut = 0;      // to `length`
+  size_t examples_cut = 0;      // to `length`, and used
   size_t examples_skipped = 0;  // with nothing to count
   TrainingMemory memory = {};
+  DataSummary training = {};
+  DataSummary validation = {};
+  std::vector<std::string> warnings = {};  // a sentence each, for the user
+};
+
+// The loss before the first step.
+struct InitialLoss {
+  Loss loss = {};
+  bool held_out = false;  // or else on training data
+  bool whole = false;     // on all that later validations cover, and so comparable with them
 };
 
 // All are optional, and are called on every rank.
@@ -78,6 +99,7 @@ struct JobCallbacks {
   // A report of step 0 holds only the validation before training.
   std::function<void(const StepReport&)> on_step = {};
   std::function<void(uint64_t done, uint64_t batches)> on_validation_batch = {};
+  std::function<void(const InitialLoss&)> on_initial_loss = {};  // unless the run is resumed
 };
 
 struct JobResult {
@@ -87,6 +109,8 @@ struct JobResult {
   double tokens_per_second = 0;                // within steps
   std::optional<double> train_loss = {};       // of the last step; known to rank 0
   std::optional<double> validation_loss = {};  // of the weights that were saved
+  std::optional<InitialLoss> initial_loss = {};
+  bool stopped = false;  // before the end of its steps, or of its last validation
 };
 
 }  // namespace contraflow::io

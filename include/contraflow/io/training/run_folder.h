@@ -1,110 +1,125 @@
-// The folder that a job writes: its files' names, and when it may be written.
+// The folder that a job writes, from its first step to its result.
 
 #ifndef CONTRAFLOW_IO_TRAINING_RUN_FOLDER_H_
 #define CONTRAFLOW_IO_TRAINING_RUN_FOLDER_H_
 
-#include <cerrno>
+#include <algorithm>
+#include <cstdint>
 #include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <system_error>
-
-// The standard library has no lock between processes.
-#if __has_include(<sys/file.h>)
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-#endif
+#include <utility>
+#include <vector>
 
 #include "contraflow/core/error.h"
+#include "contraflow/io/checkpoint.h"
 #include "contraflow/io/input_file.h"
+#include "contraflow/io/metrics.h"
+#include "contraflow/io/output/destination.h"
+#include "contraflow/io/output/folder.h"
+#include "contraflow/io/output/folder_lock.h"
+#include "contraflow/io/output/result_writer.h"
+#include "contraflow/io/rules.h"
 
-namespace contraflow {
-namespace io {
+namespace contraflow::detail {
 
-// Whether `folder` holds a model or an adapter, or a part of one, that saving there would replace.
-inline bool HoldsResult(const std::filesystem::path& folder) {
-  for (const char* name : {"config.json", "model.safetensors", "model.safetensors.index.json",
-                           "adapter_config.json", "adapter_model.safetensors"}) {
-    if (detail::FileExists(folder / name)) return true;
-  }
-  return false;
-}
-
-}  // namespace io
-
-namespace detail {
-
-// Keeps a second run out of a folder. The system releases it when a process is killed. Where the
-// file system has no locks, it does nothing.
-class FolderLock {
+class RunFolder {
  public:
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-
-#ifdef LOCK_EX
-  explicit FolderLock(const std::filesystem::path& folder)
-      : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ < 0 || flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
-      return;
-    close(descriptor_);
-    Fail(folder, ": another run is writing to this folder");
+  // Resumes or starts afresh. Files change only once nothing more can be refused.
+  RunFolder(Destination destination, Trainer& trainer, io::Rules rules,
+            const std::map<std::string, std::string>& settings)
+      : destination_(std::move(destination)),
+        trainer_(trainer),
+        checkpoint_(trainer, path(kCheckpointFile), settings) {
+    MakeFolder(destination_.path);
+    lock_.emplace(destination_.path);
+    destination_.CheckForRun();  // another run may have ended meanwhile
+    resumed_ = destination_.resume && FileExists(path(kCheckpointFile));
+    Require(rules == (resumed_ ? io::RulesOf(path(kCheckpointFile)) : io::kLatestRules),
+            path(kCheckpointFile), ": it changed while the run was being planned");
+    checkpoint_.rules_ = rules;
+    if (resumed_) {
+      changes_ = checkpoint_.Restore();
+      saved_step_ = trainer.step();
+    } else if (destination_.overwrite && HoldsEarlierRun()) {
+      for (const std::string_view name : kRecordNames) earlier_records_.Add(path(name));
+    }
+    metrics_.emplace(path(kMetricsFile), trainer.options().steps, trainer.step());
   }
-  ~FolderLock() {
-    if (descriptor_ >= 0) close(descriptor_);
+
+  // Those of Checkpoint::Restore.
+  const std::vector<std::string>& changes() const { return changes_; }
+  io::MetricsLog& metrics() { return *metrics_; }
+
+  // That of the checkpoint in the folder.
+  std::optional<uint64_t> saved_step() const { return saved_step_; }
+
+  // It replaces the last one only when confirmed, so that weights which have diverged never do.
+  void DraftCheckpoint() {
+    draft_step_.reset();
+    checkpoint_.Write(draft_.emplace(path(kCheckpointFile)));
+    draft_step_ = trainer_.step();
+  }
+
+  void ConfirmCheckpoint() {
+    const std::optional<uint64_t> step = std::exchange(draft_step_, std::nullopt);
+    if (!step) return;
+    draft_->Commit();
+    saved_step_ = step;
+    DiscardEarlierRecords();
+  }
+
+  void SaveCheckpoint() {
+    if (saved_step_ == trainer_.step()) return;
+    if (draft_step_ != trainer_.step()) DraftCheckpoint();
+    ConfirmCheckpoint();
+  }
+
+  void DrawChart() const { metrics_->SaveChart(path(kChartFile)); }
+
+  void SaveResult() {
+    const AnyModel& model = trainer_.model();
+    if (!resumed_) destination_.CheckStillFree();
+    OutputFolder out(destination_.path);
+    WriteResult(model.options().lora.rank != 0 ? AdapterFiles(model) : ModelFiles(model, {}),
+                {.old_files = ResultFiles(out.path()), .backs_up = !destination_.overwrite}, out);
+    DiscardEarlierRecords();
   }
 
  private:
-  int descriptor_;
-#else
-  explicit FolderLock(const std::filesystem::path& /*folder*/) {}
-#endif
-};
+  std::filesystem::path path(std::string_view name) const { return destination_.path / name; }
 
-struct RunFolder {
-  std::filesystem::path path;
-
-  // Not *.safetensors, which some tools would take for a part of the model.
-  std::filesystem::path checkpoint() const { return path / "training.checkpoint"; }
-  std::filesystem::path metrics() const { return path / "metrics.csv"; }
-  std::filesystem::path chart() const { return path / "loss.svg"; }
-
-  void RequireApartFrom(const std::filesystem::path& input) const {
-    std::error_code error;
-    Require(!std::filesystem::equivalent(path, input, error), path,
-            ": the run starts from this folder, so it needs another for its result");
+  bool HoldsEarlierRun() const {
+    return io::HoldsResult(destination_.path) ||
+           std::ranges::any_of(kRecordNames,
+                               [&](std::string_view name) { return FileExists(path(name)); });
   }
 
-  void RequireUsable(bool resume, bool overwrite) const {
-    std::error_code error;
-    Require(!path.empty(), "the output folder has no name");
-    Require(!FileExists(path) || std::filesystem::is_directory(path, error), path,
-            ": this is not a folder");
-    if (overwrite) return;
-    if (FileExists(checkpoint())) {
-      return Require(resume, path, ": holds the checkpoint of an earlier run; ",
-                     "go on with --resume, or replace it with --overwrite");
+  // Also those that a killed run had set aside.
+  void DiscardEarlierRecords() {
+    earlier_records_.Discard();
+    std::error_code ignored;
+    for (const std::string_view name : kRecordNames) {
+      std::filesystem::remove(PreviousPath(path(name)), ignored);
     }
-    Require(!io::HoldsResult(path), path, ": holds an earlier result",
-            resume ? " but no checkpoint, which --save-every would have kept. To train it further, "
-                     "pass it as --model or --adapter with another --out"
-                   : "",
-            "; --overwrite replaces it");
   }
 
-  void Make() const {
-    std::error_code error;
-    std::filesystem::create_directories(path, error);
-    Require(!error, path, ": cannot make the folder: ", error.message());
-  }
-
-  // One that is not resumed must go, or it would later pass for this run's.
-  void RemoveCheckpoint() const {
-    std::error_code error;
-    std::filesystem::remove(checkpoint(), error);
-    Require(!error, checkpoint(), ": cannot remove it: ", error.message());
-  }
+  Destination destination_;
+  Trainer& trainer_;
+  io::Checkpoint checkpoint_;
+  std::optional<FolderLock> lock_;
+  SetAside earlier_records_;  // they return if this run fails before it has saved anything
+  std::optional<io::MetricsLog> metrics_;
+  std::optional<OutputFile> draft_;
+  std::optional<uint64_t> draft_step_;
+  std::optional<uint64_t> saved_step_;
+  bool resumed_ = false;
+  std::vector<std::string> changes_;
 };
 
-}  // namespace detail
-}  // namespace contraflow
+}  // namespace contraflow::detail
 
 #endif  // CONTRAFLOW_IO_TRAINING_RUN_FOLDER_H_

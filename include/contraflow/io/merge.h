@@ -1,0 +1,51 @@
+// From a model folder and an adapter to a model that includes it: all that `contraflow merge` does.
+
+#ifndef CONTRAFLOW_IO_MERGE_H_
+#define CONTRAFLOW_IO_MERGE_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "contraflow/io/load.h"
+#include "contraflow/io/memory.h"
+#include "contraflow/io/output/destination.h"
+#include "contraflow/io/output/folder_lock.h"
+#include "contraflow/io/output/result_writer.h"
+
+namespace contraflow::io {
+
+struct MergeOptions {
+  std::filesystem::path model;
+  std::filesystem::path adapter;
+  std::filesystem::path out;
+  std::optional<ElementType> type = {};  // as in SaveOptions
+  bool overwrite = false;
+  std::optional<uint64_t> memory_limit = {};  // in bytes; absent: what the system has room for
+};
+
+inline void MergeAdapter(const MergeOptions& options) {
+  const detail::Destination destination = {
+      options.out, {options.model, options.adapter}, options.overwrite};
+  detail::RequireUnlocked(options.out);
+  destination.CheckForModel();
+
+  const LoadOptions loading = {
+      .model = {.weights = InitialWeights::kDeferred}, .freeze = {"*"}, .adapter = options.adapter};
+  Model<> model = LoadModel(options.model, loading);
+  RequireRoomForWeights(model, options.memory_limit);
+  LoadWeights(model, options.model, loading);
+
+  detail::OutputFolder out(options.out);
+  const detail::FolderLock lock(options.out);
+  const std::vector<std::string> records = destination.CheckForModel();
+  std::vector<std::string> old_files = detail::ResultFiles(options.out);
+  old_files.insert(old_files.end(), records.begin(), records.end());
+  detail::WriteResult(detail::ModelFiles(model, options.type), {old_files}, out);
+}
+
+}  // namespace contraflow::io
+
+#endif  // CONTRAFLOW_IO_MERGE_H_

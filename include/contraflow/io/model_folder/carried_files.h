@@ -1,0 +1,93 @@
+// The tokenizer, chat templates and generation settings that are saved with a model. They are its
+// origin's, with one correction: generation must stop at the token with which training ends an
+// answer.
+
+#ifndef CONTRAFLOW_IO_MODEL_FOLDER_CARRIED_FILES_H_
+#define CONTRAFLOW_IO_MODEL_FOLDER_CARRIED_FILES_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "contraflow/core/tokens.h"
+#include "contraflow/io/json.h"
+#include "contraflow/io/model_folder/end_tokens.h"
+#include "contraflow/io/model_folder/origin.h"
+#include "contraflow/io/model_folder/text_files.h"
+
+namespace contraflow::detail {
+
+class CarriedFiles {
+ public:
+  explicit CarriedFiles(const Origin& origin) : contents_(origin.TextFileContents()) {
+    const Json& config = origin.description.json;
+    Json generation = Parsed(kGenerationFile);
+    const std::vector<Token> of_config = EndTokensIn(config, std::string(kConfigFile));
+    // transformers does not look into config.json once there is a generation config.
+    const std::vector<Token> stops =
+        generation.is_null() ? of_config : EndTokensIn(generation, std::string(kGenerationFile));
+    std::vector<Token> ends = stops.empty() ? of_config : stops;
+    const std::optional<Token> named = NamedEndToken();
+    if (named && static_cast<size_t>(*named) < origin.description.config.vocabulary)
+      PutFirst(*named, ends);
+    if (ends.empty() || std::ranges::count(stops, ends[0]) != 0) return;
+    if (generation.is_null()) {
+      for (const char* key : {"bos_token_id", "pad_token_id"}) {
+        if (config.contains(key)) generation[key] = config[key];
+      }
+    }
+    generation["eos_token_id"] = ends;
+    contents_[std::string(kGenerationFile)] = JsonText(generation);
+  }
+
+  const FileContents& contents() const { return contents_; }
+
+ private:
+  // Null if there is no such file, or it is no object. What is not understood is carried as it is.
+  Json Parsed(std::string_view name, const Json::parser_callback_t& keep = nullptr) const {
+    const auto found = contents_.find(name);
+    if (found == contents_.end()) return {};
+    CheckJsonOutline(found->second, name);
+    Json json = Json::parse(found->second, keep, /*allow_exceptions=*/false);
+    if (!json.is_object()) return {};
+    return json;
+  }
+
+  // Looked up, not encoded, so that saving needs none of the tokenizer's libraries.
+  std::optional<Token> NamedEndToken() const {
+    const Json settings_json = Parsed(kTokenizerConfigFile);
+    const JsonView settings(settings_json, std::string(kTokenizerConfigFile));
+    const std::string text = EndTokenText(settings);
+    if (text.empty()) return {};
+
+    // The rest of the vocabulary would take many times the file's size.
+    const auto keep = [&](int depth, Json::parse_event_t event, const Json& key) {
+      if (event != Json::parse_event_t::key) return true;
+      return depth < 3 ? key != "merges" : key == text || key == "id" || key == "content";
+    };
+    const Json tokenizer_json = Parsed(kTokenizerFile, keep);
+    const JsonView tokenizer(tokenizer_json, std::string(kTokenizerFile));
+    for (const JsonView& added : tokenizer["added_tokens"].Items()) {
+      if (added["content"].json() == text && added["id"].present()) return added["id"].As<Token>();
+    }
+    if (const JsonView words = tokenizer["model"]["vocab"]; words.json().contains(text)) {
+      return words[text].As<Token>();
+    }
+    const JsonView listed = settings["added_tokens_decoder"];
+    for (const auto& item : listed.json().items()) {
+      if (listed[item.key()]["content"].json() != text) continue;
+      const Json id = ParseJson(item.key(), settings.source());
+      return JsonView(id, settings.source()).As<Token>();
+    }
+    return {};
+  }
+
+  FileContents contents_;
+};
+
+}  // namespace contraflow::detail
+
+#endif  // CONTRAFLOW_IO_MODEL_FOLDER_CARRIED_FILES_H_

@@ -1,0 +1,87 @@
+// The settings of a run, under the ids that checkpoints store. An id is never changed or used
+// again. A new setting gets the default that earlier runs had in effect, so that their files still
+// resume.
+
+#ifndef CONTRAFLOW_IO_TRAINING_SETTING_IDS_H_
+#define CONTRAFLOW_IO_TRAINING_SETTING_IDS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <iterator>
+#include <string>
+#include <string_view>
+
+#include "contraflow/core/error.h"
+
+namespace contraflow::detail {
+
+enum class SettingKind : uint8_t {
+  kFixed,     // a run with another value is another run
+  kVariable,  // a run may go on with another value, though not to the same bits
+};
+
+struct Setting {
+  std::string_view id;
+  std::string_view name;  // in messages, and in checkpoints of version 1
+  SettingKind kind = SettingKind::kFixed;
+  std::string_view default_value = "absent";
+};
+
+// Threads and recomputation are not among them, since they change no bit.
+inline constexpr Setting kSettings[] = {
+    {"data", "training data"},
+    {"batch", "batch"},
+    {"seq", "seq"},
+    {"append_eos", "append-eos", SettingKind::kFixed, "off"},
+    {"accumulate", "accumulate (times the ranks)"},
+    {"seed", "seed"},
+    {"lr", "learning rate (lr)"},
+    {"warmup", "warmup"},
+    {"final_lr_share", "final-lr-share"},
+    {"optimizer", "optimizer"},
+    {"momentum", "momentum"},
+    {"beta2", "beta2"},
+    {"epsilon", "epsilon"},
+    {"weight_decay", "weight-decay"},
+    {"clip", "clip"},
+    {"precision", "precision"},
+    {"lora_rank", "lora-rank"},
+    {"lora_scale", "lora-alpha (over the rank)"},
+    {"lora_dropout", "lora-dropout"},
+    {"trained_choice", "choice of trained parameters (freeze, lora-targets)"},
+    {"frozen_weights", "frozen part of the model"},
+    {"first_weights", "model that training started from", SettingKind::kVariable},
+    {"validation_data", "validation data", SettingKind::kVariable},
+    {"steps", "steps", SettingKind::kVariable},
+    {"ranks", "ranks", SettingKind::kVariable},
+    {"target", "target", SettingKind::kVariable},
+    {"bf16_method", "bf16-method", SettingKind::kVariable},
+};
+
+// Ids that go on with a key of config.json, or with a name that a program has chosen.
+inline constexpr Setting kSettingGroups[] = {{"config.", "config.json's "}, {"own.", ""}};
+
+inline std::string IdOfSetting(std::string_view name, SettingKind kind) {
+  for (const Setting& setting : kSettings) {
+    if (setting.name == name && setting.kind == kind) return std::string(setting.id);
+  }
+  const Setting& group = kSettingGroups[name.starts_with(kSettingGroups[0].name) ? 0 : 1];
+  return Concat(group.id, name.substr(group.name.size()));
+}
+
+// An id from a later release is a fixed setting without a default.
+inline Setting FindSetting(std::string_view id) {
+  const Setting* found = std::ranges::find(kSettings, id, &Setting::id);
+  return found != std::end(kSettings) ? *found : Setting{id, id};
+}
+
+inline std::string NameOfSetting(std::string_view id) {
+  for (const Setting& group : kSettingGroups) {
+    if (id.starts_with(group.id)) return Concat(group.name, id.substr(group.id.size()));
+  }
+  return std::string(FindSetting(id).name);
+}
+
+}  // namespace contraflow::detail
+
+#endif  // CONTRAFLOW_IO_TRAINING_SETTING_IDS_H_
