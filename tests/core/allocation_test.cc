@@ -1,12 +1,14 @@
 // A program of its own, because it replaces operator new.
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <cstddef>
 
 #include "tests/support/contexts.h"
 #include "tests/support/counted_new.h"
 #include "tests/support/every_op.h"
+#include "tests/support/expect.h"
 
 namespace contraflow::test {
 namespace {
@@ -26,6 +28,23 @@ TEST(Allocation, OpsAllocateOnlyTheScratchThatWasPlanned) {
     EXPECT_EQ(allocations, at_start + 2);
   };
   for (const size_t threads : {1u, 3u}) ForEachTarget(check, {.threads = threads});
+}
+
+// It is in this program because sanitizers do not run under such a limit.
+TEST(Allocation, ThreadsThatTheSystemRefusesAreAnError) {
+  rlimit usual = {};
+  ASSERT_EQ(getrlimit(RLIMIT_AS, &usual), 0);
+  const rlimit tight = {rlim_t{2} << 30, usual.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_AS, &tight), 0);
+  EXPECT_TRUE(Refuses([] { Context({.threads = 4096}); }, "of 4096 threads"));
+  EXPECT_EQ(Context({.threads = 2}).threads(), 2u);
+  EXPECT_EQ(setrlimit(RLIMIT_AS, &usual), 0);
+}
+
+TEST(Allocation, ScratchThatWasRefusedIsNotAskedForAgain) {
+  Context ctx({.threads = 2});
+  EXPECT_TRUE(Refuses([&] { StateOf(ctx).Reserve({size_t{1} << 60, 0}, 2); }, "out of memory"));
+  EXPECT_NO_THROW(EveryOp().Run(ctx));
 }
 
 }  // namespace

@@ -24,7 +24,8 @@ namespace contraflow::test {
 struct Rig {
   static Executor* Threads(size_t count) {
     static std::map<size_t, std::unique_ptr<detail::ThreadPool>> pools;
-    if (!pools[count]) pools[count] = std::make_unique<detail::ThreadPool>(count);
+    if (!pools[count])
+      pools[count] = std::make_unique<detail::ThreadPool>(count, detail::CpuAllowance().Whole());
     return pools[count].get();
   }
 

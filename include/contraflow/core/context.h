@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "contraflow/core/buffer.h"
+#include "contraflow/core/cores.h"
 #include "contraflow/core/executor.h"
 #include "contraflow/core/float_mode.h"
 #include "contraflow/core/profile.h"
@@ -29,7 +30,7 @@ enum class Bf16Method : uint8_t {
 };
 
 struct ContextOptions {
-  size_t threads = 0;            // 0: the cores that the process may run on
+  size_t threads = 0;            // 0: the cores that the affinity mask and CPU quota allow
   std::string target = {};       // one of Targets(); empty: the best
   Executor* executor = nullptr;  // the host's threads instead of ours; must outlive the context
   Bf16Method bf16_method = Bf16Method::kAuto;
@@ -47,11 +48,14 @@ struct ScratchSize {
 // The part of a context that only ops and kernels touch.
 struct ContextState {
   void Reserve(ScratchSize size, size_t workers) {
-    scratch = {std::max(scratch.shared, size.shared),
-               std::max(scratch.per_worker, RoundUp(size.per_worker, kCacheLine))};
-    if (planning) return;
-    shared_memory.Reserve(scratch.shared);
-    worker_memory.Reserve(CheckedProduct(scratch.per_worker, workers));
+    const ScratchSize grown = {std::max(scratch.shared, size.shared),
+                               std::max(scratch.per_worker, RoundUp(size.per_worker, kCacheLine))};
+    if (!planning) {
+      shared_memory.Reserve(grown.shared);
+      worker_memory.Reserve(CheckedProduct(grown.per_worker, workers));
+    }
+    // Last, or every later op would ask again for a size that was refused.
+    scratch = grown;
   }
 
   std::byte* worker_scratch(size_t worker) const {
@@ -81,8 +85,9 @@ class Context {
     state_.target = detail::ChooseTarget(options.target, built_targets);
     state_.bf16_method = options.bf16_method;
     if (executor_ == nullptr) {
-      pool_ = std::make_unique<detail::ThreadPool>(options.threads != 0 ? options.threads
-                                                                        : detail::AllowedCores());
+      const size_t cores = detail::CpuAllowance().Whole();
+      pool_ = std::make_unique<detail::ThreadPool>(options.threads != 0 ? options.threads : cores,
+                                                   cores);
       executor_ = pool_.get();
     }
     threads_ = executor_->workers();

@@ -8,44 +8,36 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <thread>
 #include <vector>
 
-#if defined(__linux__)
-#include <sched.h>
-#endif
-
 #include "contraflow/core/buffer.h"
+#include "contraflow/core/error.h"
 #include "contraflow/core/executor.h"
 #include "hwy/cache_control.h"
 
 namespace contraflow::detail {
 
-// The standard library counts the machine's cores, not those that this process may use.
-inline size_t AllowedCores() {
-#if defined(CPU_COUNT)
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-    return static_cast<size_t>(CPU_COUNT(&allowed));
-#endif
-  return std::max(1u, std::thread::hardware_concurrency());
-}
-
 class ThreadPool final : public Executor {
  public:
   // The calling thread is worker 0.
-  explicit ThreadPool(size_t workers) : awake_limit_(AllowedCores()) {
-    threads_.reserve(workers - 1);
-    for (size_t worker = 1; worker < workers; ++worker) {
-      threads_.emplace_back([this, worker] { Serve(worker); });
+  ThreadPool(size_t workers, size_t cores) : awake_limit_(cores) {
+#if defined(__cpp_exceptions)
+    try {
+      Start(workers);
+    } catch (const std::exception& error) {
+      // Destroying a thread that still runs would end the process.
+      Stop();
+      Fail("Context: the system started only ", threads_.size() + 1, " of ", workers, " threads (",
+           error.what(), "); use fewer, or raise the limit on memory or processes");
     }
+#else
+    Start(workers);
+#endif
   }
 
-  ~ThreadPool() override {
-    stopping_ = true;
-    Wake();
-    for (std::thread& thread : threads_) thread.join();
-  }
+  ~ThreadPool() override { Stop(); }
 
   size_t workers() const override { return threads_.size() + 1; }
 
@@ -70,6 +62,19 @@ class ThreadPool final : public Executor {
     } else {
       hwy::Pause();
     }
+  }
+
+  void Start(size_t workers) {
+    threads_.reserve(workers - 1);
+    for (size_t worker = 1; worker < workers; ++worker) {
+      threads_.emplace_back([this, worker] { Serve(worker); });
+    }
+  }
+
+  void Stop() {
+    stopping_ = true;
+    Wake();
+    for (std::thread& thread : threads_) thread.join();
   }
 
   void Wake() {

@@ -28,11 +28,17 @@ class Arena {
 
   std::byte* Push(size_t bytes) {
     const size_t begin = top_;
-    top_ += RoundUp(bytes, kCacheLine);
+    const size_t end = begin + RoundUp(bytes, kCacheLine);
+    std::byte* memory = PlannedAddress();
+    if (!planning_ && bytes != 0) {
+      memory = end <= block_.size()
+                   ? block_.data() + begin
+                   : overflow_.emplace_back(Overflow{begin, Buffer(bytes)}).memory.data();
+    }
+    // Last, or Reset would ask again for a size that was refused.
+    top_ = end;
     peak_ = std::max(peak_, top_);
-    if (planning_ || bytes == 0) return PlannedAddress();
-    if (top_ <= block_.size()) return block_.data() + begin;
-    return overflow_.emplace_back(Overflow{begin, Buffer(bytes)}).memory.data();
+    return memory;
   }
 
   void PopTo(size_t top) {

@@ -7,9 +7,11 @@
 #include <algorithm>
 #include <climits>
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -22,6 +24,7 @@
 #endif
 #include <mpi.h>
 
+#include "contraflow/core/cores.h"
 #include "contraflow/core/error.h"
 #include "contraflow/train/communicator.h"
 
@@ -45,6 +48,9 @@ class MpiCommunicator final : public Communicator {
     MPI_Comm machine = MPI_COMM_NULL;
     MPI_Comm_split_type(group_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
     MPI_Comm_size(machine, &ranks_here_);
+    const detail::CpuAllowance own;
+    const std::vector<uint64_t> all_cores = JoinedOver(machine, own.cores);
+    cores_ = own.Share(all_cores, JoinedOver(machine, own.groups()));
     MPI_Comm_free(&machine);
     requests_.reserve(kUsualRequests);
   }
@@ -70,6 +76,10 @@ class MpiCommunicator final : public Communicator {
   size_t rank() const override { return static_cast<size_t>(rank_); }
   size_t ranks() const override { return static_cast<size_t>(ranks_); }
   size_t ranks_here() const override { return static_cast<size_t>(ranks_here_); }
+
+  // How many threads this rank should use: the cores that it may run on and its CPU quota, each
+  // split among the ranks of this machine that have them too. At least 1.
+  size_t cores() const { return cores_; }
 
   void Sum(std::span<double> values) override {
     MPI_Allreduce(MPI_IN_PLACE, values.data(), Count(values.size()), MPI_DOUBLE, MPI_SUM, group_);
@@ -112,12 +122,26 @@ class MpiCommunicator final : public Communicator {
     return static_cast<int>(size);
   }
 
+  std::vector<uint64_t> JoinedOver(MPI_Comm machine, const std::vector<uint64_t>& own) const {
+    const int count = Count(own.size());
+    std::vector<int> counts(static_cast<size_t>(ranks_here_)), starts(counts.size());
+    MPI_Allgather(&count, 1, MPI_INT, counts.data(), 1, MPI_INT, machine);
+    std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
+    std::vector<uint64_t> all(static_cast<size_t>(starts.back()) +
+                              static_cast<size_t>(counts.back()));
+    if (all.empty()) return all;
+    MPI_Allgatherv(own.data(), count, MPI_UINT64_T, all.data(), counts.data(), starts.data(),
+                   MPI_UINT64_T, machine);
+    return all;
+  }
+
   int exceptions_at_start_ = std::uncaught_exceptions();
   bool owns_mpi_ = false;
   MPI_Comm group_ = MPI_COMM_NULL;
   int rank_ = 0;
   int ranks_ = 1;
   int ranks_here_ = 1;
+  size_t cores_ = 1;
   std::vector<MPI_Request> requests_;
 };
 
