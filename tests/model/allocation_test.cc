@@ -47,6 +47,32 @@ TEST(ModelMemory, ReservedPassesAllocateNothing) {
   });
 }
 
+TEST(ModelMemory, SoftTargetsOverALargeVocabularyAllocateNothing) {
+  for (const char* family : {"gemma", "gemma2"}) {
+    Config config = Small(family);
+    config.vocabulary = 400'003;
+    config.hidden = 2;
+    Context ctx({.threads = 2});
+    Model<> model(config);
+    const Batch batch = BatchOf({3});
+    const Matrix<float> wide(3, config.vocabulary);
+    const Matrix<bf16> narrow(3, config.vocabulary);
+    model.Reserve(ctx, {3, 3});
+    const size_t before = allocations;
+    for (const AnyConstView soft_targets : {AnyConstView(wide), AnyConstView(narrow)}) {
+      model.LossAndGradient(ctx, batch, {.soft_targets = soft_targets});
+      model.Evaluate(ctx, batch, {.soft_targets = soft_targets});
+    }
+    EXPECT_EQ(allocations, before) << family;
+  }
+}
+
+TEST(ModelMemory, AWorkspaceServesAgainAfterASizeWasRefused) {
+  Workspace workspace;
+  EXPECT_TRUE(Refuses([&] { StateOf(workspace).kept.Push(size_t{1} << 60); }, "out of memory"));
+  EXPECT_NO_THROW(workspace.Clear());
+}
+
 TEST(ModelMemory, ATrainersStepsAllocateNothing) {
   Context ctx({.threads = 2});
   Model<> model(WithDropout(Small("gpt2")));

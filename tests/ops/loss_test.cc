@@ -140,6 +140,7 @@ TEST(CrossEntropy, Shapes) {
 TEST(CrossEntropy, Large) {
   ExpectCorrect(CrossEntropyCase(2, 9001));
   ExpectCorrect(CrossEntropyCase(301, 37, kAll));
+  ExpectCorrect(CrossEntropyCase(2, 4099, kSoft | kWeighted));
 }
 
 TEST(CrossEntropy, Promises) {
@@ -198,6 +199,7 @@ TEST(HeadLoss, Shapes) {
 TEST(HeadLoss, LargerThanAChunk) {
   ExpectCorrect(HeadLossCase(531, 9, 21));
   ExpectCorrect(HeadLossCase(901, 7, 11, kAll));
+  ExpectCorrect(HeadLossCase(2, 3, 4099, kSoft | kWeighted));
 }
 
 TEST(HeadLoss, LargeVocabulary) { ExpectCorrect(HeadLossCase(11, 13, 2055, kIgnoring)); }

@@ -11,6 +11,7 @@
 
 #include "contraflow/core/context.h"
 #include "contraflow/core/gradient.h"
+#include "contraflow/core/keeping_span.h"
 #include "contraflow/core/random.h"
 #include "contraflow/core/segments.h"
 #include "contraflow/layers/layer_cache.h"
@@ -25,9 +26,10 @@ namespace contraflow {
 struct Pass {
   Context& ctx;
   Workspace& workspace;
-  std::span<const Segment> segments = {};   // the sequences among the rows; empty: all are one
-  std::span<const int32_t> positions = {};  // of each row, for RoPE
-  std::optional<Random> dropout = {};       // absent: off
+  // Mutable only so that `?:` still converts them to a plain span when the pass is const.
+  mutable detail::KeepingSpan<Segment> segments = {};   // the sequences among the rows; empty: one
+  mutable detail::KeepingSpan<int32_t> positions = {};  // of each row, for RoPE
+  std::optional<Random> dropout = {};                   // absent: off
   ElementType activations = ElementType::kF32;
 };
 

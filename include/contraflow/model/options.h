@@ -10,6 +10,7 @@
 #include <span>
 
 #include "contraflow/core/any_view.h"
+#include "contraflow/core/keeping_span.h"
 #include "contraflow/core/random.h"
 #include "contraflow/layers/lora.h"
 #include "contraflow/layers/parameter.h"
@@ -35,8 +36,8 @@ struct ModelOptions {
 };
 
 struct PassOptions {
-  std::optional<Random> dropout = {};         // absent: off. Give each batch its own.
-  std::span<const float> token_weights = {};  // one for each token of the batch; empty: all 1
+  std::optional<Random> dropout = {};             // absent: off. Give each batch its own.
+  detail::KeepingSpan<float> token_weights = {};  // one for each token of the batch; empty: all 1
   AnyConstView soft_targets = {};  // [tokens, vocabulary], in place of each counted target
   // Called as each trained parameter's gradient becomes final, in an order that depends on the
   // model alone, with the embedding last.

@@ -9,12 +9,13 @@
 
 #include <span>
 
+#include "contraflow/core/keeping_span.h"
 #include "contraflow/ops/causal_convolution.h"
 
 namespace contraflow {
 
 struct RgLruOptions {
-  std::span<const Segment> segments = {};  // empty: all rows are one sequence
+  detail::KeepingSpan<Segment> segments = {};  // empty: all rows are one sequence
   // Bounds the square root's derivative, as transformers does at 1000; 0: the exact gradient.
   float sqrt_slope_limit = 0;
 };

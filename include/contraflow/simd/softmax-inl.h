@@ -24,13 +24,14 @@ CONTRAFLOW_BEGIN_KERNELS
 // they are all there is.
 inline constexpr float kScoreFloor = -1e38f;
 
+inline constexpr size_t kSumRun = 2048;
+
 // Sums in runs, so that a long row's many small terms are not lost beside a large one.
 template <class D, class Term>
 HWY_INLINE double LongSum(D d, size_t size, const Term& term) {
-  constexpr size_t kRun = 2048;
   double sum = 0;
-  for (size_t begin = 0; begin < size; begin += kRun) {
-    sum += SumLanes(d, std::min(kRun, size - begin), [&](auto lanes) HWY_ATTR {
+  for (size_t begin = 0; begin < size; begin += kSumRun) {
+    sum += SumLanes(d, std::min(kSumRun, size - begin), [&](auto lanes) HWY_ATTR {
       lanes.at += begin;
       return term(lanes);
     });
@@ -43,14 +44,19 @@ struct Exponentials {
   double sum;  // zero if every score is hidden, and else at least one
 };
 
+template <class D>
+HWY_INLINE float LargestScore(D d, const float* scores, size_t size, const float* soon) {
+  return std::max(kScoreFloor, MaxLanes(d, size, [=](auto lanes) HWY_ATTR {
+                    lanes.Fetch(soon);
+                    return lanes.Load(scores);
+                  }));
+}
+
 // Writes exp(scores - max) to `out`, which may be `scores`, or null.
 template <class D>
 HWY_NOINLINE Exponentials Exponentiate(D d, const float* scores, size_t size, float* out,
                                        const float* soon) {
-  const float max = std::max(kScoreFloor, MaxLanes(d, size, [=](auto lanes) HWY_ATTR {
-                               lanes.Fetch(out != nullptr ? out : scores);
-                               return lanes.Load(scores);
-                             }));
+  const float max = LargestScore(d, scores, size, out != nullptr ? out : scores);
   return {max, LongSum(d, size, [=](auto lanes) HWY_ATTR {
             lanes.Fetch(soon);
             const auto e = Exp(d, hn::Sub(lanes.Load(scores), hn::Set(d, max)));
@@ -125,6 +131,40 @@ void Run(D d, Context& ctx, const SoftmaxVJPArgs& args) {
   });
 }
 
+// The unweighted loss against a distribution. That is read a run at a time, so the scratch does not
+// grow with the vocabulary, and a memory plan holds with soft targets too.
+template <class D>
+double SoftTargetRow(D d, const AnyConstView& targets, Piece row, float weight, const float* logits,
+                     float* dlogits, const float* next_row, ScratchCursor scratch) {
+  float* buffer = scratch.Take(std::min(kSumRun, row.size));
+  const auto for_runs = [&](const auto& function) HWY_ATTR {
+    for (size_t begin = 0; begin < row.size; begin += kSumRun) {
+      const Piece run = {row.row, begin, std::min(kSumRun, row.size - begin)};
+      function(run, Read(d, targets, run, buffer));
+    }
+  };
+  // Before the exponentials may replace the logits.
+  const float max = LargestScore(d, logits, row.size, logits);
+  double mass = 0, shortfall = 0;
+  for_runs([&](Piece run, const float* soft) HWY_ATTR {
+    mass += SumLanes(d, run.size, [=](auto lanes) HWY_ATTR { return lanes.Load(soft); });
+    shortfall += SumLanes(d, run.size, [=](auto lanes) HWY_ATTR {
+      const auto share = lanes.Load(soft);
+      const auto gap = hn::Sub(hn::Set(d, max), lanes.Load(logits + run.col));
+      return hn::IfThenZeroElse(hn::Eq(share, hn::Zero(d)), hn::Mul(share, gap));
+    });
+  });
+  const double sum = Exponentiate(d, logits, row.size, dlogits, next_row).sum;
+  if (dlogits != nullptr) {
+    for_runs([&](Piece run, const float* soft) HWY_ATTR {
+      float* out = dlogits + run.col;
+      SetScaled(d, static_cast<float>(weight * mass / sum), out, run.size, out);
+      AddScaled(d, -weight, soft, run.size, out);
+    });
+  }
+  return mass * std::log(sum) + shortfall;
+}
+
 // The weighted loss of one counted row. `dlogits` may be `logits`, or null.
 template <class D>
 double CrossEntropyRow(D d, const LossTargets& targets, Piece row, const float* logits,
@@ -155,20 +195,7 @@ double CrossEntropyRow(D d, const LossTargets& targets, Piece row, const float* 
       dlogits[id] = static_cast<float>(weight * (target_probability - 1));
     }
   } else {
-    const float* soft = Read(d, options.soft_targets, row, scratch.Take(size));
-    float* exps = scratch.Take(size);
-    const Exponentials e = Exponentiate(d, logits, size, exps, next_row);
-    const double mass = LongSum(d, size, [=](auto lanes) HWY_ATTR { return lanes.Load(soft); });
-    loss =
-        mass * std::log(e.sum) + LongSum(d, size, [=](auto lanes) HWY_ATTR {
-          const auto share = lanes.Load(soft);
-          return hn::IfThenZeroElse(hn::Eq(share, hn::Zero(d)),
-                                    hn::Mul(share, hn::Sub(hn::Set(d, e.max), lanes.Load(logits))));
-        });
-    if (dlogits != nullptr) {
-      SetScaled(d, static_cast<float>(weight * mass / e.sum), exps, size, dlogits);
-      AddScaled(d, -weight, soft, size, dlogits);
-    }
+    loss = SoftTargetRow(d, options.soft_targets, row, weight, logits, dlogits, next_row, scratch);
   }
   if (cap != 0 && dlogits != nullptr) {
     ForLanes(d, size, [=](auto lanes) HWY_ATTR {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 
+#include "contraflow/core/keeping_span.h"
 #include "contraflow/core/random.h"
 #include "contraflow/core/segments.h"
 #include "contraflow/simd/args/common.h"
@@ -25,10 +26,10 @@ struct AttentionOptions {
   // in its sequence.
   DropoutMask dropout = {};
   // The sequences among the query rows; empty: all rows are one.
-  std::span<const Segment> segments = {};
+  detail::KeepingSpan<Segment> segments = {};
   // The same sequences among the key rows, if they lie elsewhere or have other lengths. The last
   // query of a sequence has the position of its last key.
-  std::span<const Segment> key_segments = {};
+  detail::KeepingSpan<Segment> key_segments = {};
   // [query rows, keys of the longest sequence], the same for all heads; zero hides a key.
   MatrixView<const uint8_t> mask = {};
 };

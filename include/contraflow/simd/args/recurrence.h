@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <span>
 
+#include "contraflow/core/keeping_span.h"
 #include "contraflow/core/segments.h"
 #include "contraflow/simd/args/common.h"
 
@@ -14,13 +15,14 @@ namespace contraflow {
 
 struct SequenceOptions {
   // The sequences among the rows; empty: all rows are one. Each starts afresh.
-  std::span<const Segment> segments = {};
+  detail::KeepingSpan<Segment> segments = {};
 };
 
 // What lets a forward pass go on from where the last one stopped.
 struct CarriedState {
-  MatrixView<float> values = {};         // a row for each sequence, read and then updated
-  std::span<const size_t> lengths = {};  // tokens that each has seen; with 0 its row is not read
+  MatrixView<float> values = {};  // a row for each sequence, read and then updated
+  detail::KeepingSpan<size_t> lengths =
+      {};  // tokens that each has seen; with 0 its row is not read
 };
 
 namespace detail {

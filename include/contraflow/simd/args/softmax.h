@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 
+#include "contraflow/core/keeping_span.h"
 #include "contraflow/core/loss.h"
 #include "contraflow/core/tokens.h"
 #include "contraflow/simd/args/products.h"
@@ -16,12 +17,12 @@ namespace contraflow {
 
 struct SoftmaxOptions {
   float scale = 1;
-  MatrixView<const uint8_t> mask = {};   // as x; zero hides an element
-  std::span<const size_t> lengths = {};  // for each row, how many leading elements take part
+  MatrixView<const uint8_t> mask = {};       // as x; zero hides an element
+  detail::KeepingSpan<size_t> lengths = {};  // for each row, how many leading elements take part
 };
 
 struct CrossEntropyOptions {
-  std::span<const float> weights = {};  // for each row; empty: all 1
+  detail::KeepingSpan<float> weights = {};  // for each row; empty: all 1
   // A distribution for each row, in place of its target. Targets, if given, still say what is
   // ignored.
   AnyConstView soft_targets = {};
@@ -92,10 +93,10 @@ struct HeadLossArgs {
     const size_t rows = chunk_rows();
     const size_t gathered =
         2 * (BytesFor<float>(rows * x.cols()) + BytesFor<float>(rows * u.cols()));
-    const bool plain = targets.options.soft_targets.empty() && targets.options.softcap == 0;
+    const bool capped = targets.options.softcap != 0;
     return {BytesFor<float>(rows * logit_stride()) + gathered + BytesFor<size_t>(rows) +
                 BytesFor<double>(rows),
-            std::max({GemmBlocks::kWorkerBytes, plain ? 0 : targets.row_scratch(w.rows()),
+            std::max({GemmBlocks::kWorkerBytes, capped ? targets.row_scratch(w.rows()) : 0,
                       3 * BytesFor<float>(std::max(x.cols(), u.cols()))})};
   }
 
