@@ -131,5 +131,29 @@ TEST(ScheduleTest, RisesThenFollowsHalfACosine) {
   EXPECT_FLOAT_EQ(Schedule{1}.Rate(3000, 2000), 0.1f);
 }
 
+TEST_F(OptimizerTest, RefusesAParameterThatWasNeverInitialised) {
+  Parameter& late = parameters.Add({"late", 2, 3, {.deviation = 1}});
+  Optimizer optimizer(parameters, kPlainSgd);
+  const auto step = [&] { Step(optimizer, {1, 1, 1}, 0.1f); };
+  EXPECT_TRUE(test::Refuses(step, "late was never initialised"));
+  late.Freeze(ElementType::kBF16);
+  EXPECT_TRUE(test::Refuses(step, "late was never initialised"));
+  ExpectValues({1, 1});
+  late.Initialize(0);
+  step();
+  ExpectValues({0.9f, 0.9f});
+}
+
+TEST_F(OptimizerTest, TakesZerosThatAreMeantAndValuesSetByHand) {
+  parameters.Add({"bias", 1, 3});
+  const AnyView zeroed = parameters.Add({"zeroed", 1, 3, {.deviation = 1}}).value();
+  for (size_t i = 0; i < zeroed.size(); ++i) zeroed.Set(0, i, 0);
+  parameters.Add({"sparse", 1, 3, {.deviation = 1}}).value().Set(0, 2, 1);
+  parameters.Add({"unused", 1, 3, {.deviation = 1}});
+  Optimizer optimizer(parameters, kPlainSgd);
+  EXPECT_EQ(Step(optimizer, {1, 1, 1, 1, 1}, 0.5f).outcome, StepOutcome::kApplied);
+  EXPECT_EQ(zeroed.Get(0, 0), -0.5f);
+}
+
 }  // namespace
 }  // namespace contraflow::train_test

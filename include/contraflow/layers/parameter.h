@@ -16,6 +16,7 @@
 #include "contraflow/core/buffer.h"
 #include "contraflow/core/gradient.h"
 #include "contraflow/core/random.h"
+#include "contraflow/layers/unwritten.h"
 
 namespace contraflow {
 
@@ -47,6 +48,18 @@ struct Storage {
   std::shared_ptr<Buffer> block;
   std::byte* data = nullptr;
 };
+
+// Refuses finite values that `type` would round to infinity.
+inline void RequireInRange(const std::string& name, AnyConstView values, ElementType type) {
+  if (type == ElementType::kF32) return;
+  // Half a step beyond the largest finite number.
+  const float limit = type == ElementType::kF16 ? 65520.0f : 0x1.ffp127f;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const float value = values.Get(0, i);
+    Require(std::abs(value) < limit || !IsFinite(value), "parameter ", name,
+            " cannot be stored in ", NameOf(type), ": the value ", value, " is too large");
+  }
+}
 
 }  // namespace detail
 
@@ -84,7 +97,8 @@ class Parameter {
     }
   }
 
-  // A frozen parameter has no gradient, and may be stored in a narrower type.
+  // A frozen parameter has no gradient, and may be stored in a narrower type. A value that is too
+  // large for that type is refused.
   bool frozen() const { return frozen_; }
   void Freeze() { Freeze(type_); }
   void Freeze(ElementType type) {
@@ -102,20 +116,20 @@ class Parameter {
   bool has_gradient() const { return has_gradient_; }
 
   // Of the summed loss, row after row; empty unless has_gradient().
-  std::span<float> gradient() {
-    return {reinterpret_cast<float*>(gradient_.data), has_gradient_ ? size() : 0};
-  }
-  std::span<const float> gradient() const {
-    return {reinterpret_cast<const float*>(gradient_.data), has_gradient_ ? size() : 0};
-  }
+  std::span<float> gradient() { return WrittenGradient(); }
+  std::span<const float> gradient() const { return WrittenGradient(); }
 
   // What to hand to the next VJP: Overwrite the first time after clearing, then Accumulate, and
-  // kSkip if frozen.
+  // kSkip if frozen. If nothing writes it, as when that VJP is refused, it counts as zero.
   AnyGradient NextGradient() {
     if (frozen_) return kSkip;
     if (!gradient_.block) gradient_ = detail::Storage(size() * sizeof(float));
-    const AnyView view(gradient_.data, ElementType::kF32, rows(), cols(), cols());
-    return std::exchange(has_gradient_, true) ? Accumulate(view) : Overwrite(view);
+    if (std::exchange(has_gradient_, true)) {
+      detail::ZeroGradientIfUnwritten(gradient_view());
+      return Accumulate(gradient_view());
+    }
+    detail::MarkGradientUnwritten(gradient_view());
+    return Overwrite(gradient_view());
   }
 
   // Touches no memory.
@@ -126,11 +140,26 @@ class Parameter {
 
   bool allocated() const { return value_.block != nullptr; }
 
+  bool starts_at_zero() const {
+    const Initializer& start = spec_.initializer;
+    return start.mean == 0 && start.deviation == 0 && start.spread == 0;
+  }
+
+  AnyView gradient_view() const {
+    return {gradient_.data, ElementType::kF32, rows(), cols(), cols()};
+  }
+
+  std::span<float> WrittenGradient() const {
+    if (has_gradient_) detail::ZeroGradientIfUnwritten(gradient_view());
+    return {reinterpret_cast<float*>(gradient_.data), has_gradient_ ? size() : 0};
+  }
+
   void Convert(ElementType type) {
     if (allocated() && type != type_) {
       detail::Storage converted(size() * SizeOf(type));
       const AnyView from = value();
       const AnyView to(converted.data, type, rows(), cols(), cols());
+      detail::RequireInRange(name(), from, type);
       for (size_t i = 0; i < size(); ++i) to.Set(0, i, from.Get(0, i));
       value_ = std::move(converted);
     }
@@ -141,6 +170,7 @@ class Parameter {
   ElementType type_ = ElementType::kF32;
   bool frozen_ = false;
   bool has_gradient_ = false;
+  bool reattachable_ = false;
   detail::Storage value_;
   detail::Storage gradient_;
 };

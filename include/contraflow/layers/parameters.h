@@ -46,12 +46,20 @@ class Parameters {
 
   // The value starts at zero, until it is initialised or loaded. The reference stays valid.
   Parameter& Add(ParameterSpec spec) {
-    detail::Require(Find(spec.name) == nullptr, "there is already a parameter named ", spec.name);
+    if (Parameter* existing = Find(spec.name)) return Reattached(*existing, spec);
     detail::CheckedProduct(detail::CheckedProduct(spec.rows, spec.cols), sizeof(float));
     Parameter& added = list_.emplace_back(std::move(spec));
     by_name_[added.name()] = &added;
     if (!deferred_) Allocate();
     return added;
+  }
+
+  // Lets a new layer take over parameters that were loaded. The next Add of each name that
+  // NameMatches `pattern` returns the parameter that is there, with its value and multipliers:
+  //   Linear head(model.parameters().Reattach("head"), "head", options);
+  Parameters& Reattach(std::string_view pattern) {
+    ForEachMatch(pattern, [](Parameter& parameter) { parameter.reattachable_ = true; });
+    return *this;
   }
 
   size_t size() const { return list_.size(); }
@@ -91,8 +99,15 @@ class Parameters {
   bool allocated() const { return !deferred_; }
 
   void Allocate() {
+    // Parameters get their memory in the order of the list.
+    const auto first_new = std::find_if(list_.begin(), list_.end(), [](const Parameter& parameter) {
+      return !parameter.allocated() && parameter.size() != 0;
+    });
     Provide(&Parameter::value_,
             [](const Parameter& parameter) { return parameter.value().bytes(); });
+    std::for_each(first_new, list_.end(), [](Parameter& parameter) {
+      if (!parameter.starts_at_zero()) detail::MarkValueUnwritten(parameter.value());
+    });
     deferred_ = false;
   }
 
@@ -104,6 +119,18 @@ class Parameters {
   }
 
  private:
+  static Parameter& Reattached(Parameter& existing, const ParameterSpec& spec) {
+    detail::Require(existing.reattachable_, "there is already a parameter named ", spec.name,
+                    "; to use one that was loaded, call Parameters::Reattach first");
+    detail::Require(existing.rows() == spec.rows && existing.cols() == spec.cols,
+                    "cannot reattach ", spec.name, ": it is [", existing.rows(), ", ",
+                    existing.cols(), "], not [", spec.rows, ", ", spec.cols, "]");
+    // Files do not hold it.
+    existing.spec_.initializer = spec.initializer;
+    existing.reattachable_ = false;
+    return existing;
+  }
+
   Parameter* Lookup(std::string_view name) const {
     const auto found = by_name_.find(name);
     return found == by_name_.end() ? nullptr : found->second;

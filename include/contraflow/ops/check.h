@@ -118,12 +118,18 @@ inline bool Coincide(AnyConstView a, AnyConstView b) {
          a.cols() == b.cols() && (a.rows() <= 1 || a.stride() == b.stride());
 }
 
-// Outputs share no element with each other or with `inputs`. They may lie exactly on one of
-// `replaceable`, but not partly.
+// Every argument has memory. Outputs share no element with each other or with `inputs`. They may
+// lie exactly on one of `replaceable`, but not partly.
 inline void CheckAliasing(Context& ctx, const char* op, std::initializer_list<Argument> outputs,
                           std::initializer_list<Argument> inputs,
                           std::initializer_list<Argument> replaceable = {}) {
   if (StateOf(ctx).planning) return;
+  for (const auto& arguments : {outputs, inputs, replaceable}) {
+    for (const Argument& argument : arguments) {
+      Require(argument.view.data() != nullptr || argument.view.empty(), op, ": ", argument.name,
+              " has no memory; deferred parameters need Allocate() first");
+    }
+  }
   const auto refuse_overlap = [op](const Argument& output, const Argument& other) {
     Require(!Overlap(output.view, other.view), op, ": ", output.name,
             " must not share elements with ", other.name);

@@ -19,6 +19,7 @@
 #include "contraflow/core/element.h"
 #include "contraflow/core/error.h"
 #include "contraflow/layers/parameters.h"
+#include "contraflow/layers/unwritten.h"
 #include "contraflow/ops/optimizer.h"
 
 namespace contraflow {
@@ -154,6 +155,12 @@ class Optimizer {
     slots_.clear();
     for (size_t i = 0; i < parameters_.size(); ++i) {
       Parameter& parameter = parameters_[i];
+      // A frozen parameter shapes the gradients of the others.
+      if (parameter.has_gradient() || parameter.frozen()) {
+        detail::Require(!detail::IsUnwrittenValue(parameter.value()),
+                        "Optimizer: ", parameter.name(),
+                        " was never initialised or loaded; call Initialize first");
+      }
       if (!parameter.has_gradient()) continue;
       detail::Require(HasState(i), "Optimizer: ", parameter.name(),
                       " was added or unfrozen after the optimizer was made");
