@@ -7,6 +7,8 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
+#include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -207,6 +209,9 @@ void ExpectMisuseRefused(const Options&... options) {
   EXPECT_TRUE(
       Refuses([&] { layer.Forward(pass, x, x), layer.Backward(pass, dy, kSkip); }, "share"));
   layer.Forward(pass, x, y);
+  EXPECT_TRUE(Refuses([&] { layer.Forward(pass, narrow, y); }, "[4, 7]"));
+  EXPECT_TRUE(refuses(dy, narrow, "Forward of its own"));
+  layer.Forward(pass, x, y);
   workspace.Clear();
   EXPECT_TRUE(refuses(dy, dx, "cleared"));
 
@@ -214,6 +219,14 @@ void ExpectMisuseRefused(const Options&... options) {
   EXPECT_TRUE(refuses(short_of_a_row, dx, "[3, 8]"));
   EXPECT_TRUE(refuses(dy, narrow, "[4, 7]"));
   EXPECT_TRUE(refuses(dy, x, "share"));
+  const std::map<std::string, Pass> others = {
+      {"segments", {ctx, workspace, std::vector<Segment>{{0, 1}, {1, 3}}}},
+      {"positions", {.ctx = ctx, .workspace = workspace, .positions = std::vector{0, 1, 2, 3}}},
+      {"dropout", {.ctx = ctx, .workspace = workspace, .dropout = Random(1)}},
+      {"activations", {.ctx = ctx, .workspace = workspace, .activations = ElementType::kBF16}}};
+  for (const auto& other : others) {
+    EXPECT_TRUE(Refuses([&] { layer.Backward(other.second, dy, kSkip); }, other.first));
+  }
   EXPECT_TRUE(GradientsOf(parameters).empty());
   layer.Backward(pass, dy, Overwrite(dx));
   EXPECT_EQ(GradientsOf(parameters).size(), parameters.size());
@@ -255,6 +268,66 @@ TEST(AdditiveAttentionLayer, ARefusedBackwardPassMarksNoGradient) {
   EXPECT_TRUE(Refuses([&] { layer.Backward(pass, context, kSkip, Overwrite(state)); }, "share"));
   EXPECT_TRUE(Refuses([&] { layer.Backward(pass, context, kSkip, kSkip, wrong); }, "dweights"));
   EXPECT_TRUE(GradientsOf(parameters).empty());
+}
+
+TEST(Layers, CompareTwoPassesByWhatTheyHold) {
+  Parameters parameters;
+  AdditiveAttention layer(parameters, "attn", {8, 6, 5});
+  Context ctx;
+  Workspace workspace;
+  Matrix<float> x(4, 8), state(2, 6), context(2, 8);
+  std::vector<Segment> segments = {{0, 1}, {1, 3}};
+  Pass pass = {ctx, workspace, segments, {}, Random(1)};
+  const auto backward = [&] { layer.Backward(pass, context, kSkip, kSkip); };
+  layer.Forward(pass, x, state, context);
+  segments[1].length = 2;
+  EXPECT_TRUE(Refuses(backward, "segments"));
+  pass.segments = std::vector<Segment>{{0, 1}, {1, 3}};
+  pass.dropout = Random(2);
+  EXPECT_TRUE(Refuses(backward, "dropout"));
+  pass.dropout = Random(1);
+  backward();
+  EXPECT_EQ(GradientsOf(parameters).size(), parameters.size());
+}
+
+TEST(Layers, APassKeepsSegmentsThatWereTemporary) {
+  Parameters parameters;
+  SelfAttention layer(parameters, "attn", GptAttentionOptions(8, 2, 1));
+  Scramble(parameters);
+  Context ctx;
+  Workspace workspace;
+  const std::vector<size_t> lengths = {5, 3};
+  const Pass pass = {ctx, workspace, PackedSegments(lengths)};
+  // It would take the place of a vector that had been freed.
+  const std::vector<Segment> others = {{0, 1}, {1, 7}};
+  const std::vector<Segment> same = PackedSegments(lengths);
+  Matrix<float> x = Noise(8, 8, 1), y = x, expected = x;
+  layer.Forward(pass, x, y);
+  layer.Forward({ctx, workspace, same}, x, expected);
+  EXPECT_TRUE(SameBits(y, expected));
+  EXPECT_EQ((pass.segments.empty() ? std::span<const Segment>() : pass.segments).size(), 2u);
+}
+
+TEST(Layers, RefuseParametersThatHaveNoMemoryYet) {
+  Parameters parameters;
+  parameters.DeferAllocation();
+  Linear linear(parameters, "linear", {8, 8});
+  Norm norm(parameters, "norm", 8);
+  Context ctx;
+  Workspace workspace;
+  Matrix<float> x(4, 8), y(4, 8);
+  EXPECT_TRUE(Refuses([&] { linear.Forward({ctx, workspace}, x, y); }, "Allocate"));
+  EXPECT_TRUE(Refuses([&] { norm.Forward({ctx, workspace}, x, y); }, "Allocate"));
+}
+
+TEST(Layers, HaveOneKvHeadAndATrainedBaseWeightUnlessTold) {
+  Parameters parameters;
+  const SelfAttention attention(parameters, "attn", {.hidden = 16, .heads = 8, .head_size = 2});
+  EXPECT_EQ(parameters.at("attn.q_proj.weight").rows(), 16u);
+  EXPECT_EQ(parameters.at("attn.k_proj.weight").rows(), 2u);
+  const Linear linear(parameters, "linear", {.in = 4, .out = 4, .lora = {.rank = 2}});
+  EXPECT_FALSE(parameters.at("linear.weight").frozen());
+  EXPECT_FALSE(parameters.at("linear.lora_A.weight").frozen());
 }
 
 }  // namespace

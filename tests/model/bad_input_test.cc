@@ -66,6 +66,47 @@ TEST(ModelRefusal, BackwardNeedsItsForwardAndMatchingShapes) {
   EXPECT_TRUE(Refuses([&] { model.Backward(ctx, right); }, "Forward"));
 }
 
+TEST(ModelRefusal, ForwardChecksOptionsThatOnlyALossReads) {
+  Context ctx;
+  Model<> model = Scrambled(Small("gemma"));
+  const Batch batch = BatchOf({3});
+  const PassOptions too_many = {.token_weights = std::vector<float>(99, 1)};
+  const Matrix<float> embeddings(3, 22), soft_targets(4, 37);
+  EXPECT_TRUE(Refuses([&] { model.Forward(ctx, batch, too_many); }, "there are 99"));
+  EXPECT_TRUE(Refuses([&] { model.Forward(ctx, batch, embeddings, too_many); }, "there are 99"));
+  EXPECT_TRUE(
+      Refuses([&] { model.Forward(ctx, batch, {.soft_targets = soft_targets}); }, "[4, 37]"));
+  EXPECT_EQ(model.Forward(ctx, BatchOf({99}), too_many).rows(), 99u);
+}
+
+TEST(ModelRefusal, ARefusedForwardLeavesNoMixOfTwoBatches) {
+  Context ctx;
+  Model<> model = Scrambled(Small("gpt2"));
+  model.Forward(ctx, BatchOf({5}));
+  EXPECT_TRUE(Refuses([&] { model.Forward(ctx, BatchOf({402})); }, "401"));
+  EXPECT_TRUE(Refuses([&] { model.Backward(ctx, Matrix<float>(402, 21)); },
+                      "Model::Backward: it needs a Forward"));
+}
+
+TEST(ModelRefusal, AMergeThatOverflowsF16ChangesNoWeight) {
+  Context ctx;
+  Model<> model = Scrambled(Small("gemma"), {.lora = {.rank = 2}});
+  Parameters& parameters = model.parameters();
+  for (Parameter& parameter : parameters) {
+    if (parameter.frozen()) parameter.Freeze(ElementType::kF16);
+  }
+  const AnyView b = parameters.at("layers.1.mlp.up_proj.lora_B.weight").value();
+  const Values first = parameters.at("layers.0.mlp.up_proj.weight").value();
+  b.Set(0, 0, 1e8f);
+  EXPECT_TRUE(Refuses([&] { model.MergeLora(ctx); }, "layers.1.mlp.up_proj.weight"));
+  EXPECT_TRUE(SameBits(parameters.at("layers.0.mlp.up_proj.weight").value(), first));
+
+  b.Set(0, 0, 1);
+  const double loss = model.Evaluate(ctx, BatchOf()).sum;
+  model.MergeLora(ctx);
+  EXPECT_NEAR(model.Evaluate(ctx, BatchOf()).sum, loss, 0x1p-10 * loss);
+}
+
 // The frozen weight's input was not saved.
 TEST(ModelRefusal, UnfreezingBetweenForwardAndBackward) {
   Context ctx;

@@ -46,7 +46,7 @@ class AdditiveAttention {
   std::span<const float> Forward(const Pass& pass, AnyConstView x, AnyConstView state,
                                  AnyView context) {
     const detail::Frame steps(pass, x.rows()), sequences(pass, state.rows());
-    open_ = {pass, x, context, /*needs_input=*/true};
+    open_ = {};
     whole_ = {0, x.rows()};
     state_input_ = state;
     x_ = WithoutPadding(pass, steps, x);
@@ -56,6 +56,7 @@ class AdditiveAttention {
     input_.Forward(pass, x_, keys_);
     state_.Forward(pass, state, queries_);
     AdditivePooling(pass.ctx, Segments(pass), v_->value(), keys_, queries_, x_, weights_, context);
+    open_ = {pass, x, context, /*needs_input=*/true};
     return {weights_.As<float>().data(), x.rows()};
   }
 

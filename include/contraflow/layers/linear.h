@@ -26,7 +26,7 @@ struct LinearOptions {
   bool bias = false;  // starts at zero, and takes no weight decay
   float deviation = 0.02f;
   float dropout = 0;
-  LoraOptions lora = {};
+  LoraOptions lora = {};  // unlike in a Model, the base weight is trained until frozen
 };
 
 namespace detail {
@@ -174,11 +174,15 @@ inline void Linear::Forward(const Pass& pass, AnyConstView x, AnyView y, AnyCons
   if (!residual.empty()) {
     CONTRAFLOW_CHECK_SHAPE("Linear", residual, y);
   }
+  open_ = {};
+  if (dropout_.active(pass)) {
+    detail::Projections::Forward(pass, x, {{*this, y}});
+    Dropout(pass.ctx, dropout_.mask(pass), y, y);
+    if (!residual.empty()) Add(pass.ctx, residual, y, y);
+  } else {
+    detail::Projections::Forward(pass, x, {{*this, y}}, residual);
+  }
   open_ = {pass, x, y, needs_input()};
-  if (!dropout_.active(pass)) return detail::Projections::Forward(pass, x, {{*this, y}}, residual);
-  detail::Projections::Forward(pass, x, {{*this, y}});
-  Dropout(pass.ctx, dropout_.mask(pass), y, y);
-  if (!residual.empty()) Add(pass.ctx, residual, y, y);
 }
 
 inline void Linear::Backward(const Pass& pass, AnyConstView dy, AnyGradient dx) {

@@ -1,4 +1,5 @@
-// Low-rank adaptation: y = x W' + alpha / rank * dropout(x) A' B', with W frozen.
+// Low-rank adaptation: y = x W' + alpha / rank * dropout(x) A' B'. A Model freezes W; a layer on
+// its own does not.
 
 #ifndef CONTRAFLOW_LAYERS_LORA_H_
 #define CONTRAFLOW_LAYERS_LORA_H_

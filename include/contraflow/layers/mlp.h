@@ -22,7 +22,7 @@ struct MlpOptions {
   float output_dropout = 0;
   float deviation = 0.02f;
   float output_deviation = 0.02f;
-  LoraOptions lora = {};
+  LoraOptions lora = {};  // unlike in a Model, the base weights are trained until frozen
 };
 
 class Mlp {
@@ -42,7 +42,7 @@ class Mlp {
 
   // Adds `residual` to the result, if it is given.
   void Forward(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) {
-    open_ = {pass, x, y, needs_input()};
+    open_ = {};
     const detail::Frame frame(pass, x.rows());
     ups_ = frame.Keep(up_.out());
     if (gate_) {
@@ -52,6 +52,7 @@ class Mlp {
       up_.Forward(pass, x, ups_);
     }
     down_.Forward(pass, Activated(pass, frame), y, residual);
+    open_ = {pass, x, y, needs_input()};
   }
 
   // The gradients of the saved activations take their place.

@@ -37,14 +37,18 @@ class Norm {
   bool trained() const { return !gain_->frozen() || (bias_ != nullptr && !bias_->frozen()); }
 
   void Forward(const Pass& pass, AnyConstView x, AnyView y) {
-    open_ = {pass, x, y, /*needs_input=*/true};
+    open_ = {};
     x_ = x;
-    if (bias_ == nullptr) return RMSNorm(pass.ctx, gain_->value(), x, y, rms_);
-    const detail::Frame frame(pass, x.rows());
-    mean_ = frame.KeepPerRow();
-    inverse_deviation_ = frame.KeepPerRow();
-    LayerNorm(pass.ctx, gain_->value(), bias_->value(), x, y, mean_, inverse_deviation_,
-              {rms_.epsilon});
+    if (bias_ == nullptr) {
+      RMSNorm(pass.ctx, gain_->value(), x, y, rms_);
+    } else {
+      const detail::Frame frame(pass, x.rows());
+      mean_ = frame.KeepPerRow();
+      inverse_deviation_ = frame.KeepPerRow();
+      LayerNorm(pass.ctx, gain_->value(), bias_->value(), x, y, mean_, inverse_deviation_,
+                {rms_.epsilon});
+    }
+    open_ = {pass, x, y, /*needs_input=*/true};
   }
 
   void Backward(const Pass& pass, AnyConstView dy, AnyGradient dx) {

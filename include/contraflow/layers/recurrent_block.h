@@ -27,7 +27,7 @@ struct RecurrentBlockOptions {
   float output_dropout = 0;
   float deviation = 0.02f;
   float output_deviation = 0.02f;
-  LoraOptions lora = {};
+  LoraOptions lora = {};  // unlike in a Model, the base weights are trained until frozen
 };
 
 class RecurrentBlock {
@@ -60,8 +60,9 @@ class RecurrentBlock {
 
   // Adds `residual` to the result, if it is given.
   void Forward(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) {
-    open_ = {pass, x, y, needs_input()};
+    open_ = {};
     Run(pass, x, y, residual, {}, {});
+    open_ = {pass, x, y, needs_input()};
   }
 
   void Backward(const Pass& pass, AnyConstView dy, AnyGradient dx) {

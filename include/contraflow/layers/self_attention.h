@@ -22,7 +22,7 @@ namespace contraflow {
 struct SelfAttentionOptions {
   size_t hidden = 0;
   size_t heads = 1;
-  size_t kv_heads = 1;
+  size_t kv_heads = 1;  // does not follow `heads`; make them equal for multi-head attention
   size_t head_size = 0;
   // As in AttentionOptions.
   bool causal = true;
@@ -39,7 +39,7 @@ struct SelfAttentionOptions {
   float output_dropout = 0;
   float deviation = 0.02f;
   float output_deviation = 0.02f;
-  LoraOptions lora = {};
+  LoraOptions lora = {};  // unlike in a Model, the base weights are trained until frozen
 };
 
 // GPT's causal self-attention, for a model of `layers` layers.
@@ -83,13 +83,14 @@ class SelfAttention {
 
   // Adds `residual` to the result, if it is given.
   void Forward(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) {
-    open_ = {pass, x, y, needs_input()};
+    open_ = {};
     const detail::Frame frame(pass, x.rows());
     Project(pass, frame, WithoutPadding(pass, frame, x));
     mixed_ = frame.Keep(q_width());
     log_sum_exp_ = frame.KeepF32(options_.heads);
     Attention(pass.ctx, saved_.q, saved_.k, saved_.v, mixed_, log_sum_exp_, Heads(pass));
     output_.Forward(pass, mixed_, y, residual);
+    open_ = {pass, x, y, needs_input()};
   }
 
   void Backward(const Pass& pass, AnyConstView dy, AnyGradient dx) {

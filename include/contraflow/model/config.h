@@ -42,7 +42,7 @@ struct Config {
   size_t intermediate = 0;  // the MLP's width
   size_t layers = 0;
   size_t heads = 0;
-  size_t kv_heads = 1;
+  size_t kv_heads = 1;  // does not follow `heads`; make them equal for multi-head attention
   size_t head_size = 0;
   size_t max_positions = 8192;  // a hard limit only with learned positions
 

@@ -59,6 +59,9 @@ class Transformer {
                        const PassOptions& options) {
     if (embeddings != nullptr)
       CheckHiddenShape("Model::Forward", {"embeddings", *embeddings}, batch.size());
+    CheckLossOptions(batch, options);
+    // The pass that awaits its Backward reads the batch that is replaced here.
+    open_.reset();
     open_batch_ = batch;
     const Pass pass = Begin(ctx, open_batch_, options);
     const AnyView hidden = Frame(pass, batch.size()).KeepF32(config_.hidden, RowLayout::kDense);
@@ -185,10 +188,18 @@ class Transformer {
   LossTargets CheckedTargets(const Batch& batch, const PassOptions& options) const {
     const LossTargets targets = {batch.targets(), {options.token_weights, options.soft_targets}};
     CheckIndices("Model", "token", batch.tokens(), config_.vocabulary);
-    CheckTargets("Model", targets,
-                 {"the batch", AnyConstView(nullptr, ElementType::kF32, batch.size(), 1, 1)},
-                 config_.vocabulary);
+    CheckTargets("Model", targets, RowsOf(batch), config_.vocabulary);
     return targets;
+  }
+
+  // Forward computes no loss, but options that do not fit were meant for another batch.
+  void CheckLossOptions(const Batch& batch, const PassOptions& options) const {
+    CheckLossShapes("Model::Forward", {options.token_weights, options.soft_targets}, RowsOf(batch),
+                    config_.vocabulary);
+  }
+
+  static Argument RowsOf(const Batch& batch) {
+    return {"the batch", AnyConstView(nullptr, ElementType::kF32, batch.size(), 1, 1)};
   }
 
   void CheckHiddenShape(const char* op, const Argument& matrix, size_t rows) const {

@@ -16,15 +16,21 @@
 namespace contraflow {
 namespace detail {
 
-inline void CheckTargets(const char* op, const LossTargets& targets, const Argument& rows_of,
-                         size_t vocabulary) {
-  const CrossEntropyOptions& options = targets.options;
+inline void CheckLossShapes(const char* op, const CrossEntropyOptions& options,
+                            const Argument& rows_of, size_t vocabulary) {
   const AnyConstView& soft = options.soft_targets;
-  if (!targets.ids.empty() || soft.empty()) CheckCount(op, "targets", targets.ids.size(), rows_of);
   if (!options.weights.empty()) CheckCount(op, "weights", options.weights.size(), rows_of);
   Require(soft.empty() || (soft.rows() == rows_of.view.rows() && soft.cols() == vocabulary), op,
           ": soft targets are [", soft.rows(), ", ", soft.cols(), "] but must be [",
           rows_of.view.rows(), ", ", vocabulary, "]");
+}
+
+inline void CheckTargets(const char* op, const LossTargets& targets, const Argument& rows_of,
+                         size_t vocabulary) {
+  const CrossEntropyOptions& options = targets.options;
+  if (!targets.ids.empty() || options.soft_targets.empty())
+    CheckCount(op, "targets", targets.ids.size(), rows_of);
+  CheckLossShapes(op, options, rows_of, vocabulary);
   Require(IsFinite(options.softcap) && options.softcap >= 0, op,
           ": the softcap must be finite and not negative, but is ", options.softcap);
   for (size_t row = 0; row < targets.ids.size(); ++row) {
