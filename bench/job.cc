@@ -1,9 +1,12 @@
 #include "bench/job.h"
 
 #include <algorithm>
+#include <charconv>
 #include <chrono>
 #include <cstring>
 #include <sstream>
+#include <system_error>
+#include <utility>
 
 #include "contraflow/core/random.h"
 
@@ -15,6 +18,23 @@ std::vector<std::string> Split(const std::string& text, char separator) {
   std::istringstream stream(text);
   for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
   return parts;
+}
+
+size_t WholeNumber(const std::string& what, const std::string& text) {
+  size_t value = 0;
+  const std::from_chars_result read =
+      std::from_chars(text.data(), text.data() + text.size(), value);
+  cf::detail::Require(read.ec == std::errc() && read.ptr == text.data() + text.size(), what,
+                      " must be a whole number, not '", text, "'");
+  return value;
+}
+
+const Op& FindOp(const std::string& name) {
+  for (const Op& op : AllOps()) {
+    if (name == op.name || (op.has_vjp && (name == op.name + "VJP" || name == op.name + "Both")))
+      return op;
+  }
+  cf::detail::Fail("there is no op named ", name);
 }
 
 }  // namespace
@@ -36,13 +56,12 @@ double Median(std::vector<double> values) {
 }
 
 Job::Job(const std::string& name) {
-  const std::string op = Parse(name);
-  cf::ContextOptions options = {.threads = number("threads")};
-  if (has("target")) options.target = options_.at("target");
-  if (has("widen")) options.bf16_method = cf::Bf16Method::kWiden;
-  if (has("dot")) options.bf16_method = cf::Bf16Method::kDot;
-  ctx_ = std::make_unique<cf::Context>(options);
-  call_ = Build(op);
+  const std::string op_name = Parse(name);
+  const Op& op = FindOp(op_name);
+  if (!op.takes_folder && !subject_.empty()) AddOption("target", std::exchange(subject_, ""));
+  ctx_ = std::make_unique<cf::Context>(ReadCommonOptions());
+  call_ = Build(op, op_name.substr(op.name.size()));
+  RefuseOtherOptions(op_name);
 
   // The library's own profile knows how much work each op is.
   cf::Profile profile;
@@ -70,8 +89,15 @@ double Job::MedianSeconds(double seconds) const {
   return Median(times);
 }
 
-size_t Job::number(const std::string& option) const {
-  return has(option) ? std::stoul(options_.at(option)) : 0;
+bool Job::has(const std::string& option) {
+  const std::string* value = Ask(option);
+  cf::detail::Require(value == nullptr || value->empty(), "the option ", option, " takes no value");
+  return value != nullptr;
+}
+
+size_t Job::number(const std::string& option) {
+  const std::string* value = Ask(option);
+  return value != nullptr ? WholeNumber(option, *value) : 0;
 }
 
 std::span<const cf::Token> Job::Tokens(size_t count, size_t bound) {
@@ -88,24 +114,60 @@ std::string Job::Parse(const std::string& name) {
                       "' is not of the form Op/2x3,option");
   if (first != last) subject_ = name.substr(first + 1, last - first - 1);
   const std::vector<std::string> parts = Split(name.substr(last + 1), ',');
-  for (const std::string& extent : Split(parts[0], 'x')) shape_.push_back(std::stoul(extent));
+  for (const std::string& extent : Split(parts[0], 'x'))
+    shape_.push_back(WholeNumber("an extent", extent));
   for (const std::string& option : std::span(parts).subspan(1)) {
     const size_t equals = option.find('=');
-    options_[option.substr(0, equals)] = option.substr(equals + 1);
+    AddOption(option.substr(0, equals),
+              equals == std::string::npos ? "" : option.substr(equals + 1));
   }
   return name.substr(0, first);
 }
 
-Call Job::Build(const std::string& op) {
-  for (const Op& known : AllOps()) {
-    if (op == known.name) return known.build(*this).forward;
-    if (!known.has_vjp || (op != known.name + "VJP" && op != known.name + "Both")) continue;
-    const Passes passes = known.build(*this);
-    if (op.ends_with("Both")) return [passes] { passes.forward(), passes.backward(); };
-    passes.forward();  // saves what the VJP needs
-    return passes.backward;
+void Job::AddOption(const std::string& name, const std::string& value) {
+  cf::detail::Require(options_.emplace(name, value).second, "the option ", name, " is given twice");
+}
+
+// Its value, or null if it is absent.
+const std::string* Job::Ask(const std::string& option) {
+  asked_.insert(option);
+  const auto found = options_.find(option);
+  return found != options_.end() ? &found->second : nullptr;
+}
+
+cf::ContextOptions Job::ReadCommonOptions() {
+  cf::ContextOptions options = {.threads = number("threads")};
+  if (const std::string* target = Ask("target")) {
+    cf::detail::Require(!target->empty(), "the option target needs a value");
+    options.target = *target;
   }
-  cf::detail::Fail("there is no op named ", op);
+  const bool f32 = has("f32"), bf16 = has("bf16"), widen = has("widen"), dot = has("dot");
+  cf::detail::Require(!f32 || !bf16, "the options f32 and bf16 exclude each other");
+  cf::detail::Require(!widen || !dot, "the options widen and dot exclude each other");
+  if (widen) options.bf16_method = cf::Bf16Method::kWiden;
+  if (dot) options.bf16_method = cf::Bf16Method::kDot;
+  for (const auto& [name, value] : options_) {
+    if (asked_.contains(name))
+      common_options_ += cf::detail::Concat(",", name, value.empty() ? "" : "=", value);
+  }
+  return options;
+}
+
+void Job::RefuseOtherOptions(const std::string& op) const {
+  std::string known;
+  for (const std::string& name : asked_) known += " " + name;
+  for (const auto& option : options_) {
+    cf::detail::Require(asked_.contains(option.first), op, " has no option '", option.first,
+                        "'; it takes:", known);
+  }
+}
+
+Call Job::Build(const Op& op, const std::string& pass) {
+  const Passes passes = op.build(*this);
+  if (pass.empty()) return passes.forward;
+  if (pass == "Both") return [passes] { passes.forward(), passes.backward(); };
+  passes.forward();  // saves what the VJP needs
+  return passes.backward;
 }
 
 // Repeats a short pattern, because drawing each value would take longer than the benchmark.

@@ -1,5 +1,6 @@
-// A job is one thing to time, named `Op/2x3,option,option=value`; a whole model's has its folder
-// after the op. The peers in peers/ read the same names.
+// A job is one thing to time, named `Op/2x3,option,option=value`. A whole model's has its folder
+// after the op, and any other may have a SIMD target there. The peers in peers/ read the same
+// names.
 
 #ifndef CONTRAFLOW_BENCH_JOB_H_
 #define CONTRAFLOW_BENCH_JOB_H_
@@ -10,6 +11,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -37,6 +39,7 @@ struct Op {
   std::vector<std::string> shapes;  // with their options, for Google Benchmark
   std::function<Passes(Job&)> build;
   bool has_vjp = true;
+  bool takes_folder = false;
 };
 
 std::vector<Op> Ceilings();
@@ -46,9 +49,12 @@ const std::vector<Op>& AllOps();
 
 class Job {
  public:
-  // Builds the job and calls it once. Every job takes the options `threads`, `target`, `bf16`, and
-  // `widen` or `dot`.
+  // Builds the job and calls it once. Every job takes the options `threads`, `target`, `f32` or
+  // `bf16`, and `widen` or `dot`. Any other that its builder does not ask for is refused.
   explicit Job(const std::string& name);
+
+  // Those that every job takes, as they follow a shape.
+  const std::string& common_options() const { return common_options_; }
 
   void Run() const { call_(); }
 
@@ -62,8 +68,8 @@ class Job {
 
   cf::Context& ctx() { return *ctx_; }
   const std::string& subject() const { return subject_; }
-  bool has(const std::string& option) const { return options_.contains(option); }
-  size_t number(const std::string& option) const;  // 0 if absent
+  bool has(const std::string& option);
+  size_t number(const std::string& option);  // 0 if absent
 
   template <size_t kRank>
   std::array<size_t, kRank> shape() const {
@@ -89,12 +95,18 @@ class Job {
 
  private:
   std::string Parse(const std::string& name);
-  Call Build(const std::string& op);
+  void AddOption(const std::string& name, const std::string& value);
+  const std::string* Ask(const std::string& option);
+  cf::ContextOptions ReadCommonOptions();
+  void RefuseOtherOptions(const std::string& op) const;
+  Call Build(const Op& op, const std::string& pass);
   cf::AnyView Filled(cf::ElementType type, size_t rows, size_t cols);
 
   std::string subject_;
   std::vector<size_t> shape_;
   std::map<std::string, std::string> options_;
+  std::set<std::string> asked_;
+  std::string common_options_;
   std::map<std::string, double> figures_;
   std::unique_ptr<cf::Context> ctx_;
   std::vector<std::shared_ptr<void>> kept_;

@@ -28,10 +28,9 @@ void Measure(benchmark::State& state, const std::string& name) {
 }
 
 void Register(const std::string& op, const std::string& shape) {
-  using cf::detail::Concat;
   for (const std::string& target : cf::Targets()) {
-    benchmark::RegisterBenchmark(Concat(op, "/", target, "/", shape).c_str(), Measure,
-                                 Concat(op, "/", shape, ",target=", target))
+    const std::string name = cf::detail::Concat(op, "/", target, "/", shape);
+    benchmark::RegisterBenchmark(name.c_str(), Measure, name)
         ->UseRealTime()
         ->Unit(benchmark::kMicrosecond);
   }
@@ -55,8 +54,7 @@ int RunGoogleBenchmark(int argc, char** argv) {
 void TimeBesidePeak(const std::string& name) {
   constexpr int kRounds = 5;
   Job job(name);
-  const size_t options = name.find(',', name.rfind('/'));
-  Job peak("Peak/64" + (options == std::string::npos ? "" : name.substr(options)));
+  Job peak("Peak/64" + job.common_options());
   std::vector<double> job_times, peak_times;
   for (int round = 0; round < kRounds; ++round) {
     job_times.push_back(job.MedianSeconds(0.03));
@@ -64,7 +62,8 @@ void TimeBesidePeak(const std::string& name) {
   }
   const double seconds = Median(job_times);
   const double flops = job.figures()["flops"] / seconds;
-  std::printf("%-48s %10.4f ms ", name.c_str(), 1e3 * seconds);
+  const std::string target(job.ctx().target());
+  std::printf("%-48s on %-10s %10.4f ms ", name.c_str(), target.c_str(), 1e3 * seconds);
   if (flops > 0) {
     std::printf("%7.1f GFLOP/s %5.1f%% of peak\n", 1e-9 * flops,
                 100 * flops * Median(peak_times) / peak.figures()["flops"]);
@@ -103,6 +102,7 @@ int main(int argc, char** argv) try {
   if (mode == "serve") {
     bench::Serve();
   } else if (mode == "time") {
+    contraflow::detail::Require(words.size() > 1, "time needs a job, such as MatMul/512x576x1536");
     for (const std::string& name : std::span(words).subspan(1)) bench::TimeBesidePeak(name);
   } else {
     return bench::RunGoogleBenchmark(argc, argv);

@@ -78,7 +78,9 @@ Passes Balance(Job& job) {
 
 std::vector<Op> WholeModels() {
   return {
-      {"Step", {}, Step, false}, {"Decode", {}, Decode, false}, {"Balance", {}, Balance, false}};
+      {.name = "Step", .shapes = {}, .build = Step, .has_vjp = false, .takes_folder = true},
+      {.name = "Decode", .shapes = {}, .build = Decode, .has_vjp = false, .takes_folder = true},
+      {.name = "Balance", .shapes = {}, .build = Balance, .has_vjp = false, .takes_folder = true}};
 }
 
 }  // namespace bench

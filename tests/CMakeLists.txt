@@ -58,4 +58,10 @@ if(CONTRAFLOW_IO)
   endforeach()
 endif()
 
+if(CONTRAFLOW_BENCHMARKS)
+  add_test(NAME bench_times_the_job_that_is_named WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+           COMMAND "${CMAKE_COMMAND}" "-DBENCH=$<TARGET_FILE:contraflow_bench>"
+                   -P "${CMAKE_CURRENT_SOURCE_DIR}/bench/check_jobs.cmake")
+endif()
+
 add_subdirectory(packaging)
