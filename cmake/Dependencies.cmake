@@ -19,8 +19,8 @@ if(CONTRAFLOW_IO)
     URL https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz
     SHA256 d6c65aca6b1ed68e7a182f4757257b107ae403032760ed6ef121c9d55e81757d
     OPTIONS -DJSON_BuildTests=OFF)
-  contraflow_require(ContraflowPcre2 contraflow::detail::pcre2
-    INTO "${CONTRAFLOW_BUNDLED}" CONDA pcre2=10
+  contraflow_require(ContraflowPcre2 contraflow::detail::pcre2 VERSION 10.40
+    INTO "${CONTRAFLOW_BUNDLED}" CONDA "pcre2>=10.40,<11"
     URL https://github.com/PCRE2Project/pcre2/releases/download/pcre2-10.44/pcre2-10.44.tar.bz2
     SHA256 d34f02e113cf7193a1ebf2770d3ac527088d485d4e047ed10e5d217c6ef5de96
     OPTIONS -DPCRE2_SUPPORT_JIT=ON -DPCRE2_STATIC_PIC=ON -DPCRE2_BUILD_TESTS=OFF

@@ -62,7 +62,8 @@ contraflow_install_pkg_config(contraflow-precompiled REQUIRES contraflow
                               LIBS [[-L${libdir} -lcontraflow_precompiled]])
 if(CONTRAFLOW_IO)
   contraflow_install_pkg_config(contraflow-io REQUIRES contraflow
-    USES nlohmann_json:nlohmann: libpcre2-8:pcre2.h:-lpcre2-8 libutf8proc:utf8proc.h:-lutf8proc)
+    USES nlohmann_json:nlohmann: "libpcre2-8 >= 10.40:pcre2.h:-lpcre2-8"
+         libutf8proc:utf8proc.h:-lutf8proc)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -110,6 +110,29 @@ def test_fetch_content_from_a_git_url(highway, tmp_path):
     assert "loss" in build_and_run(folder, "model_header_only")
 
 
+def fake_pcre2(prefix, minor):
+    for folder in ("include", "lib"):
+        (prefix / folder).mkdir(parents=True)
+    (prefix / "include/pcre2.h").write_text(
+        f"#define PCRE2_MAJOR 10\n#define PCRE2_MINOR {minor}\n"
+    )
+    (prefix / "lib/libpcre2-8.so").touch()
+    return prefix
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_pcre2_that_is_too_old_is_passed_over(highway, tmp_path, cached):
+    old, new = fake_pcre2(tmp_path / "old", 37), fake_pcre2(tmp_path / "new", 40)
+    variables = {"CMAKE_PREFIX_PATH": f"{old};{new};{highway}", "CONTRAFLOW_IO": "ON"}
+    if cached:
+        variables["ContraflowPcre2_INCLUDE_DIR"] = old / "include"
+        variables["ContraflowPcre2_LIBRARY"] = old / "lib/libpcre2-8.so"
+    run(*configuring(tmp_path / "build", "add_subdirectory", CHECKOUT, **variables))
+    cache = (tmp_path / "build/CMakeCache.txt").read_text()
+    assert f"ContraflowPcre2_INCLUDE_DIR:PATH={new}/include\n" in cache
+    assert f"ContraflowPcre2_LIBRARY:FILEPATH={new}/lib/libpcre2-8.so\n" in cache
+
+
 @pytest.mark.parametrize("intact", [True, False])
 def test_a_missing_package_is_built_from_its_pinned_release(tmp_path, intact):
     header = "cmake_minimum_required(VERSION 3.25)\nproject(sample CXX)\n"
