@@ -120,16 +120,6 @@ TEST(ModelEquivalence, OpenEndsEqualTheOneCallLoss) {
   EXPECT_TRUE(Agree(outcome, expected, 1e-5));
 }
 
-TEST(ModelEquivalence, AStaticConfigGivesTheSameBits) {
-  static constexpr Config kConfig = {
-      .vocabulary = 37, .hidden = 10, .intermediate = 7, .layers = 1, .heads = 2, .head_size = 4};
-  static_assert(Model<kConfig>::HiddenStates::kCols == 10);
-  Context ctx;
-  Model<kConfig> fixed({.seed = 3});
-  Model<> dynamic(kConfig, {.seed = 3});
-  EXPECT_TRUE(Agree(Differentiate(ctx, fixed, BatchOf()), Differentiate(ctx, dynamic, BatchOf())));
-}
-
 TEST(ModelEquivalence, TwoContextsWorkFromTwoThreads) {
   const auto run = [](const char* family, Outcome* outcome) {
     Context ctx({.threads = 2});

@@ -73,6 +73,33 @@ TEST(ModelGradient, EveryParameterOfEveryFamily) {
   });
 }
 
+// The twin gets the constant itself, so a member that the model loses would show.
+TEST(ModelGradient, OfAStaticConfig) {
+  static constexpr Config kConfig = {
+      .vocabulary = 37,
+      .hidden = 10,
+      .intermediate = 7,
+      .layers = 2,
+      .heads = 2,
+      .head_size = 4,
+      .final_softcap = 3,
+      .mixers = RepeatMixers({Mixer::kGlobalAttention, Mixer::kLocalAttention}),
+      .window = 3,
+      .rope = {.base = 50}};
+  static_assert(Model<kConfig>::HiddenStates::kCols == 10);
+  Model<kConfig> model;
+  Scramble(model.parameters());
+  ExpectTrueGradients(model);
+
+  Context ctx;
+  const Batch batch = BatchOf();
+  const double loss =
+      twin::Model(kConfig, twin::WeightsOf(model.parameters()), batch, {}, {}).Loss();
+  Tensor<float, kDynamic, Model<kConfig>::kVocabulary> logits(batch.size());
+  model.Logits(ctx, model.Forward(ctx, batch), logits);
+  EXPECT_NEAR(CrossEntropy(ctx, logits, batch.targets()).sum, loss, 1e-5 * loss);
+}
+
 TEST(ModelGradient, AdaptersOnEveryProjection) {
   ForEachFamily([](const Config& config) {
     Model<> model = Scrambled(config, {.lora = {.rank = 3, .alpha = 5}});
