@@ -22,10 +22,13 @@ install_debian() {
 }
 
 install_python() {
+  # transformers needs an older one, so this lies in a folder of its own.
+  local tokenizers=tokenizers==1.0.1
   # Older and changed environments are made anew.
-  cmp -s .ci/environment.yml build/ci/python/environment.yml && return
+  cat .ci/environment.yml - <<<"# $tokenizers" | cmp -s - build/ci/python/installed && return
   micromamba create --yes --prefix "$PWD/build/ci/python" --file .ci/environment.yml
-  cp .ci/environment.yml build/ci/python
+  python_tool pip install --no-deps --upgrade --target build/ci/python/newest-tokenizers $tokenizers
+  cat .ci/environment.yml - <<<"# $tokenizers" >build/ci/python/installed
 }
 
 # That environment stays off PATH, where CMake would find its libraries.
