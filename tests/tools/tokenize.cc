@@ -2,6 +2,8 @@
 //
 //   tokenize FOLDER VOCAB_SIZE TEXTS.json   prints, for each text in that list, a line of JSON
 //   tokenize FOLDER VOCAB_SIZE FILE --time  prints the seconds taken to encode the file
+//
+// The tokenizer's warnings go to stderr.
 
 #include <chrono>
 #include <cstddef>
@@ -56,6 +58,7 @@ int main(int argc, char** argv) try {
     return 2;
   }
   const cf::io::Tokenizer tokenizer = cf::io::LoadTokenizer(args[0], std::stoul(args[1]));
+  for (const std::string& warning : tokenizer.warnings()) std::cerr << warning << '\n';
   const std::string file = cf::detail::ReadFile(args[2], SIZE_MAX);
   if (args.size() == 4) {
     std::cout << Time(tokenizer, file) << '\n';

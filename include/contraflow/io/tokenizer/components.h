@@ -59,14 +59,18 @@ inline std::string ReplacedCharacter(const JsonView& replace) {
   return OneCharacter(replace["pattern"]["String"]);
 }
 
-// "always", "first" or "never". Older files say it with add_prefix_space.
-inline std::string PrependScheme(const JsonView& metaspace) {
-  if (!metaspace["add_prefix_space"].Or(true)) return "never";
-  std::string scheme = metaspace["prepend_scheme"].Or("always");
+// "always", "first" or "never": which pieces of a text get a space in front.
+inline std::string ReadScheme(const JsonView& json) {
+  std::string scheme = json.Or("always");
   if (scheme != "always" && scheme != "first" && scheme != "never") {
-    metaspace["prepend_scheme"].Expected("always, first or never");
+    json.Expected("always, first or never");
   }
   return scheme;
+}
+
+// Older files say it with add_prefix_space.
+inline std::string PrependScheme(const JsonView& metaspace) {
+  return metaspace["add_prefix_space"].Or(true) ? ReadScheme(metaspace["prepend_scheme"]) : "never";
 }
 
 }  // namespace contraflow::detail

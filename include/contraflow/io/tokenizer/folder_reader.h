@@ -5,30 +5,61 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <string>
 
 #include "contraflow/core/error.h"
 #include "contraflow/io/input_file.h"
 #include "contraflow/io/json.h"
 #include "contraflow/io/limits.h"
 #include "contraflow/io/model_folder/text_files.h"
+#include "contraflow/io/printable.h"
 #include "contraflow/io/rules.h"
+#include "contraflow/io/tokenizer/listed_tokens.h"
 #include "contraflow/io/tokenizer/pipeline.h"
 #include "contraflow/io/tokenizer/reader.h"
 
 namespace contraflow::detail {
 
-inline Pipeline ReadPipeline(const TextFiles& files, size_t vocab_size,
-                             [[maybe_unused]] io::Rules rules) {
-  const std::filesystem::path path = files.Find(kTokenizerFile);
-  if (FileExists(path)) {
-    const Json json = ReadJson(path, kMaxTokenizerBytes);
-    return PipelineReader::Read(JsonView(json, path.string()), vocab_size);
+// Release 0.1 read tokenizer.json alone, and passed over what its version 2.0 added.
+inline Pipeline ReadPipelineOfFirstRelease(const std::filesystem::path& path, size_t vocab_size) {
+  Json json = ReadJson(path, kMaxTokenizerBytes);
+  if (json.contains("model") && json["model"].is_object()) {
+    json.erase("piece_normalizer");
+    json["model"].erase("byte_level");
   }
+  return PipelineReader::Read(JsonView(json, path.string()), vocab_size);
+}
+
+inline Pipeline ReadBytePipeline(const TextFiles& files, size_t vocab_size, io::Rules rules) {
   RequireFolder(files.model());
-  Require(vocab_size == kByteVocabSize, path, ": no such file; a model with a vocabulary of ",
-          vocab_size, " needs it to read text (only one of 256 reads bytes)");
+  Require(vocab_size == kByteVocabSize, files.Find(kTokenizerFile),
+          ": no such file; a model with a vocabulary of ", vocab_size,
+          " needs it to read text (only one of 256 reads bytes)");
   Pipeline pipeline = BytePipeline();
   pipeline.source = files.model().string();
+  if (rules == io::Rules::kVersion1) return pipeline;
+  const TokenizerSettings settings(files);
+  for (const ListedToken& token : settings.Tokens()) {
+    if (token.text.size() == 1) continue;
+    pipeline.warnings.push_back(Concat(token.place.source(), ": the token ", Quoted(token.text),
+                                       " is read as bytes, since there is no tokenizer.json"));
+    break;
+  }
+  return pipeline;
+}
+
+inline Pipeline ReadPipeline(const TextFiles& files, size_t vocab_size, io::Rules rules) {
+  const std::filesystem::path path = files.Find(kTokenizerFile);
+  if (!FileExists(path)) return ReadBytePipeline(files, vocab_size, rules);
+  if (rules == io::Rules::kVersion1) return ReadPipelineOfFirstRelease(path, vocab_size);
+  const Json json = ReadJson(path, kMaxTokenizerBytes);
+  const JsonView file(json, path.string());
+  Pipeline pipeline = PipelineReader::Read(file, vocab_size, TokenizerSettings(files));
+  const JsonView version = file["version"];
+  if (version.present() && version.json() != "1.0" && version.json() != "2.0") {
+    pipeline.warnings.push_back(
+        Concat(path, ": its \"version\" is neither 1.0 nor 2.0; any newer part is not applied"));
+  }
   return pipeline;
 }
 

@@ -1,5 +1,5 @@
 // Turns tokenizer.json into a pipeline that behaves as the `tokenizers` package does. Whatever it
-// cannot reproduce is refused by name.
+// cannot reproduce is refused by name. Both versions of the file, 1.0 and 2.0, are read.
 
 #ifndef CONTRAFLOW_IO_TOKENIZER_READER_H_
 #define CONTRAFLOW_IO_TOKENIZER_READER_H_
@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,11 +20,13 @@
 #include "contraflow/io/tokenizer/added_tokens.h"
 #include "contraflow/io/tokenizer/components.h"
 #include "contraflow/io/tokenizer/decoding.h"
+#include "contraflow/io/tokenizer/listed_tokens.h"
 #include "contraflow/io/tokenizer/merging.h"
 #include "contraflow/io/tokenizer/pipeline.h"
 #include "contraflow/io/tokenizer/rewriting.h"
 #include "contraflow/io/tokenizer/splitting.h"
 #include "contraflow/io/tokenizer/stage.h"
+#include "contraflow/io/tokenizer/unapplied_settings.h"
 #include "contraflow/io/tokenizer/vocabulary.h"
 
 namespace contraflow::detail {
@@ -45,11 +48,18 @@ class CollectStage final : public Stage {
 class PipelineReader {
  public:
   static Pipeline Read(const JsonView& file, size_t vocab_size) {
-    return std::move(PipelineReader(file, vocab_size).pipeline_);
+    return std::move(PipelineReader(file, vocab_size, {}).pipeline_);
+  }
+
+  // With the tokens that `settings` add, and a warning for each of them that is not applied.
+  static Pipeline Read(const JsonView& file, size_t vocab_size, const TokenizerSettings& settings) {
+    PipelineReader reader(file, vocab_size, settings.Tokens());
+    WarnOfUnappliedSettings(settings.config(), reader.space_prefix_, reader.pipeline_);
+    return std::move(reader.pipeline_);
   }
 
  private:
-  PipelineReader(const JsonView& file, size_t vocab_size) {
+  PipelineReader(const JsonView& file, size_t vocab_size, std::span<const ListedToken> more) {
     pipeline_.source = file.source();
     pipeline_.vocab_size = vocab_size;
     if (!file["model"].present()) file["model"].Expected("an object");
@@ -60,9 +70,18 @@ class PipelineReader {
     for (const auto& [text, id] : vocabulary->ids()) Entry(id).text = text;
 
     for (const Component& step : Components(file["normalizer"], "normalizers")) AddNormalizer(step);
-    SurroundWithAddedTokens(file["added_tokens"], *vocabulary);
+    std::vector<ListedToken> tokens = OwnAddedTokens(file["added_tokens"]);
+    IncludeTokens(more, *vocabulary, tokens);
+    SurroundWithAddedTokens(tokens, *vocabulary);
+    if (const JsonView step = file["piece_normalizer"]; step.present()) {
+      AddPieceNormalizer({step["type"].As<std::string>(), step});
+    }
     for (const Component& step : Components(file["pre_tokenizer"], "pretokenizers")) {
       AddPreTokenizer(step);
+    }
+    if (const JsonView byte_level = file["model"]["byte_level"]; byte_level.Or(false)) {
+      MayGrow({"", byte_level}, 2);
+      Add<ByteLevelStage>();
     }
     Add<MergeStage>(vocabulary);
     for (const Component& step : Components(file["post_processor"], "processors")) {
@@ -78,6 +97,20 @@ class PipelineReader {
 
   void AddSplit(std::string_view pattern, Syntax syntax, SplitStage::Cut cut) {
     Add<SplitStage>(CompilePattern(pattern, syntax, pipeline_.source), cut);
+  }
+
+  void AddPrefix(const std::string& prefix, PrefixStage::When when) {
+    Add<PrefixStage>(prefix, when);
+    space_prefix_ = when == PrefixStage::kIfMissingAtStart ? SpacePrefix::kAtStart
+                                                           : SpacePrefix::kAfterAddedTokensToo;
+  }
+
+  void AddMetaspace(const Component& step, const std::string& scheme) {
+    const std::string space = OneCharacter(step.json["replacement"]);
+    MayGrow(step, 1 + space.size());
+    Add<ReplaceStage>(" ", space);
+    if (scheme == "always") AddPrefix(space, PrefixStage::kIfMissing);
+    if (scheme == "first") AddPrefix(space, PrefixStage::kIfMissingAtStart);
   }
 
   Pipeline::Entry& Entry(Token id) {
@@ -100,11 +133,24 @@ class PipelineReader {
     } else if (step.type == "Prepend") {
       const auto prefix = step.json["prepend"].As<std::string>();
       MayGrow(step, 1 + prefix.size());
-      Add<PrefixStage>(prefix, PrefixStage::kAlways);
+      AddPrefix(prefix, PrefixStage::kAlways);
     } else if (step.type == "Replace") {
       const auto content = step.json["content"].As<std::string>();
       MayGrow(step, content.size());
       Add<ReplaceStage>(ReplacedCharacter(step.json), content);
+    } else {
+      step.RefuseType();
+    }
+  }
+
+  void AddPieceNormalizer(const Component& step) {
+    if (step.type == "PrefixSpace") {
+      MayGrow(step, 2);
+      AddPrefix(" ", PrefixStage::kIfMissing);
+    } else if (step.type == "Metaspace") {
+      const JsonView replaced = step.json["whitespace_match"];
+      if (replaced.Or("only_space") != "only_space") replaced.Expected("only_space");
+      AddMetaspace(step, ReadScheme(step.json["prepend"]));
     } else {
       step.RefuseType();
     }
@@ -116,24 +162,22 @@ class PipelineReader {
       constexpr std::string_view kGpt2Words =
           R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
       MayGrow(step, 4);
-      if (json["add_prefix_space"].As<bool>()) Add<PrefixStage>(" ", PrefixStage::kIfMissing);
+      if (json["add_prefix_space"].As<bool>()) AddPrefix(" ", PrefixStage::kIfMissing);
       if (json["use_regex"].Or(true)) AddSplit(kGpt2Words, Syntax::kRegex, SplitStage::kAround);
       Add<ByteLevelStage>();
     } else if (step.type == "Metaspace") {
-      const std::string space = OneCharacter(json["replacement"]);
-      const std::string scheme = PrependScheme(json);
-      MayGrow(step, 1 + space.size());
-      Add<ReplaceStage>(" ", space);
-      if (scheme == "always") Add<PrefixStage>(space, PrefixStage::kIfMissing);
-      if (scheme == "first") Add<PrefixStage>(space, PrefixStage::kIfMissingAtStart);
-      if (json["split"].Or(true)) AddSplit(space, Syntax::kLiteral, SplitStage::kBefore);
+      AddMetaspace(step, PrependScheme(json));
+      if (json["split"].Or(true)) {
+        AddSplit(OneCharacter(json["replacement"]), Syntax::kLiteral, SplitStage::kBefore);
+      }
     } else if (step.type == "Digits") {
       AddSplit(json["individual_digits"].As<bool>() ? R"(\p{N})" : R"(\p{N}+)", Syntax::kRegex,
                SplitStage::kAround);
     } else if (step.type == "Split") {
       if (json["invert"].Or(false)) json["invert"].Refuse("is not supported");
       const bool literal = json["pattern"]["String"].present();
-      AddSplit(json["pattern"][literal ? "String" : "Regex"].As<std::string>(),
+      const JsonView pattern = json["pattern"][literal ? "String" : "Regex"];
+      AddSplit((pattern.json().is_object() ? pattern["pattern"] : pattern).As<std::string>(),
                literal ? Syntax::kLiteral : Syntax::kRegex, ReadCut(json["behavior"]));
     } else {
       step.RefuseType();
@@ -141,15 +185,67 @@ class PipelineReader {
   }
 
   static SplitStage::Cut ReadCut(const JsonView& json) {
-    const auto behavior = json.As<std::string>();
+    const std::string behavior = json.Or("Isolated");
     if (behavior == "Isolated") return SplitStage::kAround;
     if (behavior == "MergedWithPrevious") return SplitStage::kAfter;
     if (behavior == "MergedWithNext") return SplitStage::kBefore;
     json.Expected("Isolated, MergedWithPrevious or MergedWithNext");
   }
 
+  static std::vector<ListedToken> OwnAddedTokens(const JsonView& list) {
+    std::vector<ListedToken> tokens;
+    if (list.present() && !list.json().is_array()) list.Expected("a list");
+    for (size_t i = 0; i < list.json().size(); ++i) {
+      const ListedToken& token = tokens.emplace_back(ReadListedToken(list.Item(i)));
+      if (token.single_word) token.place["single_word"].Refuse("is not supported");
+      if (token.text.empty()) token.place["content"].Expected("some text");
+    }
+    return tokens;
+  }
+
+  // Only the first fault of each kind is named, since one shifted id tends to shift all the others.
+  void IncludeTokens(std::span<const ListedToken> more, const Vocabulary& vocabulary,
+                     std::vector<ListedToken>& tokens) {
+    if (more.empty()) return;
+    StringMap<size_t> indices;
+    for (size_t i = 0; i < tokens.size(); ++i) {
+      IdOf(tokens[i].text, vocabulary);
+      indices[tokens[i].text] = i;
+    }
+    bool warned_of_id = false;
+    bool warned_of_word = false;
+    for (const ListedToken& token : more) {
+      const auto [earlier, is_new] = indices.emplace(token.text, tokens.size());
+      const bool is_applied = is_new || token.overrides;
+      if (is_new) tokens.push_back(token);
+      if (token.overrides) {
+        ListedToken& kept = tokens[earlier->second];
+        const bool was_special = kept.special;  // `tokenizers` never takes that back
+        kept = token;
+        kept.special |= was_special;
+      }
+
+      const Token id = IdOf(token.text, vocabulary);
+      const bool stated = token.stated_id != kNoToken;
+      const bool guessed = !stated && is_new && vocabulary.Find(token.text) == kNoToken;
+      if ((guessed || (stated && token.stated_id != id)) && !std::exchange(warned_of_id, true)) {
+        Warn(token, guessed ? Concat("is in no vocabulary, and takes the next free id, ", id)
+                            : Concat("is listed with the id ", token.stated_id, " but takes ", id,
+                                     ", as in transformers"));
+      }
+      if (is_applied && token.single_word && !std::exchange(warned_of_word, true)) {
+        Warn(token, "is found inside words too; \"single_word\" is not applied");
+      }
+    }
+  }
+
+  void Warn(const ListedToken& token, std::string_view what) {
+    pipeline_.warnings.push_back(
+        Concat(token.place.source(), ": the token ", Quoted(token.text), " ", what));
+  }
+
   // The stages so far are the normalizers. Some tokens are sought before them, and some after.
-  void SurroundWithAddedTokens(const JsonView& list, const Vocabulary& vocabulary) {
+  void SurroundWithAddedTokens(std::span<const ListedToken> tokens, const Vocabulary& vocabulary) {
     std::string normal;
     Encoding unused;
     std::vector<StageMaker> stages = pipeline_.stages;
@@ -158,20 +254,18 @@ class PipelineReader {
 
     std::vector<AddedToken> before;
     std::vector<AddedToken> after;
-    if (list.present() && !list.json().is_array()) list.Expected("a list");
-    for (size_t i = 0; i < list.json().size(); ++i) {
-      const JsonView json = list.Item(i);
-      AddedToken token = ReadAddedToken(json, vocabulary);
-      const bool special = json["special"].Or(false);
-      const bool normalized = json["normalized"].Or(!special);
-      if (normalized) {
+    for (const ListedToken& listed : tokens) {
+      CheckTokenSize(listed.text, listed.place);
+      AddedToken token = {listed.text, IdOf(listed.text, vocabulary), listed.strips_left,
+                          listed.strips_right};
+      if (listed.normalized) {
         normalizer.Push(token.text, true);
         token.text = std::exchange(normal, "");
-        CheckTokenSize(token.text, json);
+        CheckTokenSize(token.text, listed.place);
+        if (token.text.empty()) listed.place.Refuse("holds a token that the normalizer erases");
       }
-      if (token.text.empty()) json["content"].Expected("some text");
-      Entry(token.id) = {token.text, special};
-      (normalized ? after : before).push_back(std::move(token));
+      Entry(token.id) = {token.text, listed.special};
+      (listed.normalized ? after : before).push_back(std::move(token));
     }
     if (!after.empty()) Add<AddedTokenStage>(std::make_shared<const AddedTokens>(std::move(after)));
     pipeline_.stages.insert(
@@ -180,16 +274,10 @@ class PipelineReader {
   }
 
   // As in `tokenizers`, a new token takes the next free id, whatever the file says.
-  AddedToken ReadAddedToken(const JsonView& json, const Vocabulary& vocabulary) {
-    if (json["single_word"].Or(false)) json["single_word"].Refuse("is not supported");
-    const auto text = json["content"].As<std::string>();
-    CheckTokenSize(text, json);
-    Token id = vocabulary.Find(text);
-    if (id == kNoToken) {
-      const auto next = static_cast<Token>(vocabulary.ids().size() + new_ids_.size());
-      id = new_ids_.emplace(text, next).first->second;
-    }
-    return {text, id, json["lstrip"].Or(false), json["rstrip"].Or(false)};
+  Token IdOf(const std::string& text, const Vocabulary& vocabulary) {
+    if (const Token id = vocabulary.Find(text); id != kNoToken) return id;
+    const auto next = static_cast<Token>(vocabulary.ids().size() + new_ids_.size());
+    return new_ids_.emplace(text, next).first->second;
   }
 
   void AddPostProcessor(const Component& step) {
@@ -200,12 +288,15 @@ class PipelineReader {
     const auto last_id = static_cast<Token>(std::min(pipeline_.vocab_size, kMaxTokenizerIds)) - 1;
     size_t texts = 0;
     for (const JsonView& item : ShortList(single)) {
-      if (item["Sequence"].present()) {
+      if (item["Sequence"].present() || item["seq"].present()) {
         ++texts;
         continue;
       }
-      const auto name = item["SpecialToken"]["id"].As<std::string>();
-      for (const JsonView& id : ShortList(step.json["special_tokens"][name]["ids"])) {
+      const JsonView holder =
+          item["ids"].present()
+              ? item
+              : step.json["special_tokens"][item["SpecialToken"]["id"].As<std::string>()];
+      for (const JsonView& id : ShortList(holder["ids"])) {
         (texts == 0 ? opening : pipeline_.closing).push_back(id.InRange(0, last_id));
       }
     }
@@ -216,6 +307,7 @@ class PipelineReader {
   Pipeline pipeline_;
   StringMap<Token> new_ids_;
   size_t growth_ = 1;
+  SpacePrefix space_prefix_ = SpacePrefix::kNowhere;
 };
 
 }  // namespace contraflow::detail
