@@ -1,11 +1,12 @@
 """Adapters give PEFT's gradients, pass between PEFT and us both ways, and merge."""
 
 import json
+import shutil
 import warnings
 
 import pytest
 import torch
-from command import contraflow, refusal
+from command import contraflow, figures, refusal, run
 from peft import LoraConfig, PeftModel, get_peft_model
 from reference import (
     FAMILIES,
@@ -61,6 +62,7 @@ def our_loss(base, data, *flags):
         ("llama", {"target_modules": r".*\.[02]\.self_attn\.(q|v)_proj", "use_rslora": True}),
         ("llama", {"target_modules": ["up_proj", "lm_head"]}),
         ("qwen3", {"target_modules": ["k_proj", "down_proj"], "layers_to_transform": [1]}),
+        ("llama", {"init_lora_weights": "nora"}),
         ("gemma", {"target_modules": ["o_proj"], "exclude_modules": ["0.self_attn.o_proj"]}),
     ],
 )
@@ -130,6 +132,10 @@ def test_generation_with_an_adapter_on_a_bf16_base(tmp_path):
         ({"rank_pattern": {"q_proj": 2}}, "rank_pattern"),
         ({"alpha_pattern": {"q_proj": 2}}, "alpha_pattern"),
         ({"init_lora_weights": "pissa"}, "init_lora_weights"),
+        ({"init_lora_weights": "mica"}, "init_lora_weights"),
+        ({"velora_config": {"num_groups": 2}}, "velora_config"),
+        ({"kasa_config": {"beta": 0.1}}, "kasa_config"),
+        ({"monteclora_config": {"num_samples": 2}}, "monteclora_config"),
         ({"target_modules": ["q_proj", "embed_tokens"]}, "embed_tokens"),
     ],
 )
@@ -138,3 +144,61 @@ def test_other_peft_options_are_refused_by_name(options, named, data, tmp_path):
     adapter = make_adapter(base, tmp_path / "adapter", **options)
     message = refusal("eval", "--model", base, "--adapter", adapter, "--data", data)
     assert named in message.split(str(adapter))[1]
+
+
+@pytest.fixture(scope="module")
+def stored_adapter(tmp_path_factory):
+    """A base of three layers, and tensors for the Q and O projections of the first two."""
+    base = make_model(tmp_path_factory.mktemp("base"), "llama")
+    options = {"target_modules": ["q_proj", "o_proj"], "layers_to_transform": [0, 1]}
+    return base, make_adapter(base, tmp_path_factory.mktemp("adapter"), **options)
+
+
+WHOLE_NAMES = [f"model.layers.{i}.self_attn.{kind}_proj" for i in (0, 1) for kind in "qo"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"layers_to_transform": [0]}, "layers_to_transform"),
+        ({"layers_to_transform": 0}, "layers_to_transform"),
+        ({"layers_to_transform": [1, 2]}, "layers_to_transform"),
+        ({"layers_to_transform": []}, None),
+        ({"layers_to_transform": [0], "target_modules": WHOLE_NAMES}, None),
+        ({"layers_pattern": "layers"}, None),
+        ({"layers_pattern": ["h", r"model\.lay.*"]}, None),
+        (
+            {"layers_pattern": "ayers", "target_modules": ["q_proj", *WHOLE_NAMES[1:]]},
+            "layers_pattern",
+        ),
+        ({"exclude_modules": ["1.self_attn.o_proj"]}, "exclude_modules"),
+        ({"exclude_modules": ["proj", "self_attn"]}, None),
+        ({"exclude_modules": r".*\.0\..*"}, "exclude_modules"),
+        ({"exclude_modules": "q_proj"}, None),
+        ({"target_modules": None}, "target_modules"),
+        ({"target_modules": "ALL-linear"}, None),
+        ({"target_modules": r".*\.(q|v)_proj"}, "target_modules"),
+        ({"target_modules": r"^(?!.*layers\.1).*_proj$"}, "target_modules"),
+        ({"target_modules": r"\bmodel\.layers\.[\d]{1,}\.(?:self_attn|mlp)\.\w+?_proj"}, None),
+    ],
+)
+def test_an_edited_config_gives_the_result_of_peft_or_a_refusal(
+    changes, named, stored_adapter, data, tmp_path
+):
+    base, original = stored_adapter
+    adapter = shutil.copytree(original, tmp_path / "adapter")
+    config = json.loads((adapter / "adapter_config.json").read_text())
+    if isinstance(changes.get("target_modules"), str):
+        del config["layers_to_transform"]  # PEFT refuses the two together
+    (adapter / "adapter_config.json").write_text(json.dumps(config | changes))
+    model = PeftModel.from_pretrained(load(base), adapter).double().eval()
+    applied = {name.replace(".default", "") for name, _ in model.named_parameters()}
+    drops_tensors = not applied.issuperset(load_file(adapter / "adapter_model.safetensors"))
+    assert drops_tensors == (named is not None)
+
+    result = run("eval", "--model", base, "--adapter", adapter, "--data", data, *SHAPE, "--json")
+    if drops_tensors:
+        assert result.returncode == 1
+        assert f'{named}" leaves out "model.layers.' in result.stderr
+    else:
+        assert figures(result)["loss"] == pytest.approx(mean_loss(model, EXAMPLES).item(), rel=1e-6)

@@ -8,13 +8,16 @@
 #include <cstddef>
 #include <filesystem>
 #include <iterator>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "contraflow/io/json.h"
 #include "contraflow/io/model_folder/config_reader.h"
+#include "contraflow/io/model_folder/peft_selection.h"
 #include "contraflow/io/model_folder/tensor_names.h"
+#include "contraflow/io/rules.h"
 #include "contraflow/io/safetensors.h"
 #include "contraflow/layers/lora.h"
 
@@ -78,8 +81,8 @@ inline void RefuseUnsupportedPeft(const JsonView& config) {
   require_one_of("peft_type", {"LORA"});
   require_one_of("task_type", {"CAUSAL_LM"});
   require_one_of("bias", {"none"});
-  // The other methods also change the base weights.
-  require_one_of("init_lora_weights", {true, false, "gaussian", "orthogonal", "eva"});
+  // The other methods change the base weights too, or keep a matrix frozen.
+  require_one_of("init_lora_weights", {true, false, "gaussian", "orthogonal", "eva", "nora"});
   const NameSet known = {"peft_type",
                          "task_type",
                          "bias",
@@ -109,31 +112,30 @@ inline void RefuseUnsupportedPeft(const JsonView& config) {
   }
 }
 
-// PEFT saves a pair of tensors for exactly the layers that it adapts, so those tell the targets
-// without running a regular expression from the file. A list of names is checked against them.
+// PEFT saves a pair of tensors for exactly the layers that it adapts, so those tell the targets.
+// The config may have been edited since, and is checked against them.
 inline std::vector<std::string> TargetsOfAdapter(const JsonView& json,
                                                  const SafetensorsReader& weights,
-                                                 const Config& config, const TensorNames& names) {
+                                                 const Config& config, const TensorNames& names,
+                                                 io::Rules rules) {
   const JsonView targets = json["target_modules"];
-  const bool listed = targets.present() && !targets.json().is_string();
+  const NameSet endings = ListedNames(targets);
   const bool narrowed = json["layers_to_transform"].present() || json["exclude_modules"].present();
-  const auto list = listed ? targets.As<std::vector<std::string>>() : std::vector<std::string>();
-  const NameSet endings(list.begin(), list.end());
-  const auto is_listed = [&](std::string_view name) {
-    while (!endings.contains(name) && name.find('.') != std::string_view::npos) {
-      name.remove_prefix(name.find('.') + 1);
-    }
-    return endings.contains(name);
-  };
   const NameSet all = LinearLayers(config);
+  std::optional<PeftSelection> selection;
+  if (rules != io::Rules::kVersion1) selection.emplace(json);
   NameSet chosen;
   for (const std::string& layer : all) {
     const std::string name = names.Name(layer);
+    const bool listed = EndsWithOneOf(endings, name);
     const bool stored = weights.tensors().contains(Concat(kAdapterPrefix, name, kLoraASuffix));
-    if (stored && listed && !is_listed(name)) {
-      targets.Refuse("leaves out ", Quoted(name), ", which ", kAdapterWeightsFile, " adapts");
-    }
-    if (stored || (is_listed(name) && !narrowed)) chosen.insert(layer);
+    if (stored || (listed && !narrowed)) chosen.insert(layer);
+    if (!stored) continue;
+    std::string_view against = targets.json().is_array() && !listed ? "target_modules" : "";
+    if (selection) against = selection->SettingAgainst(name);
+    if (against.empty()) continue;
+    json[against].Refuse("leaves out ", Quoted(name), ", which ", kAdapterWeightsFile,
+                         " adapts; correct the setting, or remove that layer's tensors");
   }
   Require(!chosen.empty(), weights.path(), ": it adapts no linear layer of this model");
   return ShortTargets(all, chosen);
@@ -141,14 +143,14 @@ inline std::vector<std::string> TargetsOfAdapter(const JsonView& json,
 
 inline LoraOptions ReadLoraOptions(const JsonView& json, const SafetensorsReader& weights,
                                    const Config& config, const TensorNames& names,
-                                   [[maybe_unused]] io::Rules rules) {
+                                   io::Rules rules) {
   constexpr size_t kDefault = 8;  // of both the rank and alpha
   LoraOptions lora;
   lora.rank = json["r"].present() ? json["r"].InRange<size_t>(1, kMaxDimension) : kDefault;
   lora.alpha = json["lora_alpha"].present() ? ReadPositive<float>(json["lora_alpha"]) : kDefault;
   if (json["use_rslora"].Or(false)) lora.alpha *= std::sqrt(static_cast<float>(lora.rank));
   lora.dropout = ReadRate(json["lora_dropout"]);
-  lora.targets = TargetsOfAdapter(json, weights, config, names);
+  lora.targets = TargetsOfAdapter(json, weights, config, names, rules);
   return lora;
 }
 
