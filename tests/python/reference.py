@@ -75,11 +75,9 @@ FAMILIES: dict[str, dict[str, Any]] = {
 }
 
 
-def randomize(parameters: Any) -> None:
+def randomize(parameters: Any, seed: int = 0) -> None:
     """Makes every term count: attention is far from uniform, and no gain or bias is neutral."""
-    # With seed 0, the gradient of one of qwen2's key biases all but cancels, and bf16 misses it by
-    # 0.08 in PyTorch's autocast too. See docs/models.md.
-    torch.manual_seed(1)
+    torch.manual_seed(seed)
     with torch.no_grad():
         for name, parameter in parameters:
             noise = torch.randn_like(parameter)
@@ -91,13 +89,13 @@ def randomize(parameters: Any) -> None:
                 parameter.copy_(0.15 * noise)
 
 
-def make_model(folder: Path, family: str, **changes: Any) -> Path:
+def make_model(folder: Path, family: str, seed: int = 0, **changes: Any) -> Path:
     """Saves random weights beside a config.json that has only the given keys, as they are spelt."""
     text = json.dumps({"model_type": family, **FAMILIES[family], **changes})
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(text)
     model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
-    randomize(model.named_parameters())
+    randomize(model.named_parameters(), seed)
     model.generation_config.pad_token_id = None  # it would refuse a negative one
     model.save_pretrained(folder)
     (folder / "config.json").write_text(text)
@@ -105,7 +103,7 @@ def make_model(folder: Path, family: str, **changes: Any) -> Path:
 
 
 def load(folder: Path) -> Any:
-    """Eager, since the SDPA path drops the softcap."""
+    """Eager, since the SDPA path has no softcap."""
     model, report = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float64, attn_implementation="eager", output_loading_info=True
     )
@@ -135,15 +133,27 @@ def mean_loss(model: Any, examples: list[Example]) -> torch.Tensor:
     for example in examples:
         logits = model(input_ids=torch.tensor([example["input_ids"]]), use_cache=False).logits[0]
         targets = torch.tensor(example["labels"][1:])
-        each = torch.nn.functional.cross_entropy(logits[:-1], targets, reduction="none")
+        each = torch.nn.functional.cross_entropy(logits[:-1].double(), targets, reduction="none")
         losses.append(each[targets != -100])
     return torch.cat(losses).mean()
 
 
+def gradients_of(loss: torch.Tensor, model: Any) -> Tensors:
+    loss.backward()
+    return {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
+
+
 def loss_and_gradients(model: Any, examples: list[Example]) -> tuple[float, Tensors]:
     loss = mean_loss(model, examples)
-    loss.backward()
-    return loss.item(), {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
+    return loss.item(), gradients_of(loss, model)
+
+
+def autocast_loss_and_gradients(folder: Path, examples: list[Example]) -> tuple[float, Tensors]:
+    """PyTorch's own mixed precision: f32 weights, and products in bf16."""
+    model = load(folder).float()
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = mean_loss(model, examples)
+    return loss.item(), gradients_of(loss, model)
 
 
 def our_loss_and_gradients(
@@ -154,16 +164,21 @@ def our_loss_and_gradients(
     return result["loss"], {name: tensor.clone() for name, tensor in load_file(out).items()}
 
 
-def assert_close(
-    ours: tuple[float, Tensors], theirs: tuple[float, Tensors], tolerance: float
-) -> None:
-    """Bounds the loss's relative error, and each tensor's in the Euclidean norm."""
+def relative_errors(ours: tuple[float, Tensors], theirs: tuple[float, Tensors]) -> dict[str, float]:
+    """The loss's relative error, and each tensor's in the Euclidean norm."""
     assert ours[1].keys() == theirs[1].keys()
     errors = {"loss": abs(ours[0] / theirs[0] - 1)}
     for name, expected in theirs[1].items():
         actual = ours[1][name]
         assert (actual.dtype, actual.shape) == (torch.float32, expected.shape), name
         errors[name] = ((actual - expected).norm() / expected.norm()).item()
+    return errors
+
+
+def assert_close(
+    ours: tuple[float, Tensors], theirs: tuple[float, Tensors], tolerance: float
+) -> None:
+    errors = relative_errors(ours, theirs)
     worst = max(errors, key=errors.__getitem__)
     print(f"loss error {errors['loss']:.1e}, worst error {errors[worst]:.1e} in {worst}")
     beyond = {name: error for name, error in errors.items() if not error <= tolerance}

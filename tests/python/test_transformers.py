@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import shutil
 
 import pytest
@@ -12,12 +13,14 @@ from reference import (
     LLAMA3_ROPE,
     assert_close,
     assert_greedy,
+    autocast_loss_and_gradients,
     load,
     loss_and_gradients,
     make_model,
     mean_loss,
     our_loss_and_gradients,
     random_examples,
+    relative_errors,
     write_examples,
 )
 from safetensors.torch import load_file, save_file
@@ -73,13 +76,35 @@ def test_gradients_add_up_over_batches_with_recomputation(family, small, data, t
 
 
 @every_family
-@pytest.mark.parametrize("method", ["dot", "widen"])
-def test_bf16_gradients(family, method, small, data, tmp_path):
-    folder, expected = small(family)
-    flags = (*SHAPE, "--precision", "bf16", "--bf16-method", method)
-    ours = our_loss_and_gradients(folder, data, tmp_path, *flags)
-    assert_close(ours, expected, 0.07)
-    assert ours[0] != pytest.approx(expected[0], rel=1e-7, abs=0)
+def test_bf16_is_as_accurate_as_autocast(family, data, tmp_path):
+    """No fixed bound fits: where a gradient's terms nearly cancel, any bf16 product misses it."""
+    errors = {"autocast": [], "dot": [], "widen": []}
+    for seed in range(8):
+        folder = make_model(tmp_path / str(seed), family, seed)
+        exact = loss_and_gradients(load(folder), EXAMPLES)
+        autocast = autocast_loss_and_gradients(folder, EXAMPLES)
+        errors["autocast"].append(relative_errors(autocast, exact))
+        for method in ("dot", "widen"):
+            flags = (*SHAPE, "--precision", "bf16", "--bf16-method", method)
+            ours = our_loss_and_gradients(folder, data, tmp_path, *flags)
+            errors[method].append(relative_errors(ours, exact))
+
+    for method in ("dot", "widen"):
+        single, pooled = {}, {}
+        for name in errors[method][0]:
+            ours, theirs = ([run[name] for run in errors[key]] for key in (method, "autocast"))
+            single[name] = max(a / b for a, b in zip(ours, theirs, strict=True))
+            pooled[name] = math.hypot(*ours) / math.hypot(*theirs)
+        # The loss is one number, so its error scatters widely, and may be near zero by chance.
+        loss, _ = pooled.pop("loss"), single.pop("loss")
+        print(
+            f"{method} over autocast: loss {loss:.2f}, worst tensor {max(pooled.values()):.2f},",
+            f"on one seed {max(single.values()):.2f}",
+        )
+        assert loss <= 4
+        assert all(ratio <= 3 for ratio in single.values()), single
+        assert all(ratio <= 1.5 for ratio in pooled.values()), pooled
+        assert max(pooled.values()) > 0.1, "this is not bf16"
 
 
 @every_family
@@ -104,6 +129,8 @@ def test_the_config_as_transformers_saves_it(family, small, data, tmp_path):
     ("family", "changes"),
     [
         ("gemma", {"hidden_act": "gelu", "hidden_activation": "silu", "pad_token_id": None}),
+        ("gemma", {"hidden_act": "gelu_python"}),
+        ("gemma2", {"hidden_activation": "gelu", "hidden_act": "silu"}),
         ("gemma", {"attention_bias": True, "tie_word_embeddings": False, "pad_token_id": -1}),
         ("gemma2", {"attn_logit_softcapping": None, "final_logit_softcapping": None}),
         ("gemma2", {"layer_types": ["full_attention", *["sliding_attention"] * 2]}),
@@ -177,6 +204,25 @@ def test_transformers_loads_what_was_trained(family, small, data, tmp_path):
     assert loss == pytest.approx(mean_loss(load(out), EXAMPLES).item(), rel=1e-5)
 
 
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "gpt2"])
+def test_a_saved_config_means_the_same_without_rope_parameters(family, data, tmp_path):
+    """transformers 5 saves that key alone, and transformers 4 ignores it."""
+    source, out = tmp_path / "source", tmp_path / "out"
+    changes = {"rope_theta": 70.0}
+    if family == "recurrent_gemma":
+        changes["partial_rotary_factor"] = 1.0
+    load(make_model(tmp_path / "made", family, **changes)).float().save_pretrained(source)
+    assert "rope_theta" not in json.loads((source / "config.json").read_text())
+    contraflow("train", "--model", source, "--data", data, "--out", out, "--steps", 1, *SHAPE)
+
+    loss = contraflow("eval", "--model", out, "--data", data, *SHAPE)["loss"]
+    assert mean_loss(load(out), EXAMPLES).item() == pytest.approx(loss, rel=1e-6)
+    config = json.loads((out / "config.json").read_text())
+    assert AutoConfig.from_pretrained(source).rope_parameters == config.pop("rope_parameters")
+    (out / "config.json").write_text(json.dumps(config))
+    assert mean_loss(load(out), EXAMPLES).item() == pytest.approx(loss, rel=1e-6)
+
+
 LLAMA_FIELDS = {"embedding_scale": "none", "norm": "rms", "activation": "silu"}
 MIXED_FIELDS = {"mixers": ["local_attention", "global_attention"], "window": 9, "post_norms": True}
 GPT2_FLAGS = ("learned_positions", "mlp_bias", "fused_qkv", "qkv_bias", "attention_output_bias")
@@ -186,6 +232,7 @@ GPT2_FLAGS = ("learned_positions", "mlp_bias", "fused_qkv", "qkv_bias", "attenti
     ("family", "fields"),
     [
         ("gemma", {"rope_base": 50, "tied_head": False}),
+        ("gemma", {"activation": "gelu"}),
         ("gemma2", {**MIXED_FIELDS, "attention_scale": 0.5, "attention_softcap": 2}),
         ("gemma3_text", {**MIXED_FIELDS, "qk_norms": True, "rope_factor": 2, "local_rope_base": 9}),
         ("gemma3_text", {**MIXED_FIELDS, "qk_norms": True, "local_rope_factor": 3}),

@@ -4,6 +4,8 @@
 #ifndef CONTRAFLOW_IO_MODEL_FOLDER_CONFIG_READER_H_
 #define CONTRAFLOW_IO_MODEL_FOLDER_CONFIG_READER_H_
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -297,22 +299,63 @@ inline Config ReadOwnConfig(const JsonView& root) {
   return FieldsFromJson(root["fields"]);
 }
 
-inline ModelDescription DescribeModel(Json json, const std::string& source) {
+// Whether this is a gemma config as release 0.1 wrote it for a program's Config, where "gelu" stood
+// for the erf form. transformers' own files have more keys.
+inline bool IsGemmaConfigOfFirstRelease(const Json& json) {
+  constexpr auto kKeys = std::to_array<std::string_view>({"architectures",
+                                                          "attention_bias",
+                                                          "attention_dropout",
+                                                          "bos_token_id",
+                                                          "dtype",
+                                                          "eos_token_id",
+                                                          "head_dim",
+                                                          "hidden_act",
+                                                          "hidden_size",
+                                                          "initializer_range",
+                                                          "intermediate_size",
+                                                          "max_position_embeddings",
+                                                          "model_type",
+                                                          "num_attention_heads",
+                                                          "num_hidden_layers",
+                                                          "num_key_value_heads",
+                                                          "pad_token_id",
+                                                          "rms_norm_eps",
+                                                          "rope_scaling",
+                                                          "rope_theta",
+                                                          "tie_word_embeddings",
+                                                          "torch_dtype",
+                                                          "vocab_size"});
+  return json.size() == kKeys.size() &&
+         std::ranges::all_of(kKeys, [&](std::string_view key) { return json.contains(key); }) &&
+         json["bos_token_id"].is_null() && json["eos_token_id"].is_null();
+}
+
+// Whether the activation is spelt in the way that releases of transformers read differently.
+inline bool HasAmbiguousGelu(const Family& family, const Json& json) {
+  return family.gelu_means_tanh && json.value("hidden_act", Json()) == "gelu";
+}
+
+inline ModelDescription DescribeModel(Json json, const std::string& source,
+                                      io::Rules rules = io::kLatestRules) {
   const JsonView root(json, source);
   const Family& family = FindFamily(root["model_type"]);
-  const Config config =
+  Config config =
       &family == &kOwnFamily ? ReadOwnConfig(root) : ConfigReader(family, json, source).config();
+  if (rules != io::Rules::kVersion1 && HasAmbiguousGelu(family, json) &&
+      !IsGemmaConfigOfFirstRelease(json)) {
+    config.activation = Activation::kGeluTanh;
+  }
   if (const char* fault = ConfigFault(config)) Fail(source, ": ", fault);
   return {&family, config, std::move(json)};
 }
 
 inline ModelDescription ReadDescription(const std::filesystem::path& folder,
-                                        [[maybe_unused]] io::Rules rules = io::kLatestRules) {
+                                        io::Rules rules = io::kLatestRules) {
   RequireFolder(folder);
   const std::filesystem::path path = folder / kConfigFile;
   Require(FileExists(path) || !FileExists(folder / kAdapterConfigFile), folder,
           ": this is an adapter folder; load its base model, and give this as the adapter");
-  return DescribeModel(ReadJson(path, kMaxConfigBytes), path.string());
+  return DescribeModel(ReadJson(path, kMaxConfigBytes), path.string(), rules);
 }
 
 }  // namespace contraflow::detail

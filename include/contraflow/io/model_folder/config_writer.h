@@ -1,5 +1,6 @@
 // From a Config to a config.json: that of the first family that can express it, so that
-// transformers opens the model, or else our own form.
+// transformers opens the model, or else our own form. What is written means the same to
+// transformers 4 and 5.
 
 #ifndef CONTRAFLOW_IO_MODEL_FOLDER_CONFIG_WRITER_H_
 #define CONTRAFLOW_IO_MODEL_FOLDER_CONFIG_WRITER_H_
@@ -32,18 +33,43 @@ inline Json RopeScaling(const RopeFrequencies& rope) {
   return rope.factor == 1 ? Json() : Json{{"rope_type", "linear"}, {"factor", rope.factor}};
 }
 
-// In the older spelling where it has one, since transformers 4 silently ignores rope_parameters.
-inline Json RopeKeys(const Family& family, const Config& c) {
+// The newer spelling of one set of frequencies.
+inline Json RopeParameters(const RopeFrequencies& rope) {
+  Json json = {{"rope_type", "default"}, {"rope_theta", rope.base}};
+  if (const Json scaling = RopeScaling(rope); !scaling.is_null()) json.update(scaling);
+  return json;
+}
+
+// transformers rounds the product with the head size down, and version 4 needs a half to be exact.
+inline double RotatedShare(const Config& c) {
+  if (c.rotated_size == 0 || c.rotated_size == c.head_size) return 1;
+  if (2 * c.rotated_size == c.head_size) return 0.5;
+  return (static_cast<double>(c.rotated_size) + 0.5) / static_cast<double>(c.head_size);
+}
+
+// Always in the older spelling, since transformers 4 silently ignores rope_parameters. In the newer
+// one too if `json` has it, or if the older cannot say it all.
+inline void SetRopeKeys(const Family& family, const Config& c, Json& json) {
   const bool global = family.rope_by_layer_type || HasMixer(c, Mixer::kGlobalAttention);
   const RopeFrequencies& rope = global ? c.rope : c.local_rope;
-  Json json = {{"rope_theta", rope.base}, {"rope_scaling", RopeScaling(rope)}};
-  if (!family.rope_by_layer_type) return json;
-  json["rope_local_base_freq"] = c.local_rope.base;
-  if (const Json scaling = RopeScaling(c.local_rope); !scaling.is_null()) {
-    json["rope_parameters"] = {{"full_attention", {{"rope_type", "default"}}},
-                               {"sliding_attention", scaling}};
+  json["rope_theta"] = rope.base;
+  json["rope_scaling"] = RopeScaling(rope);
+  Json parameters = RopeParameters(rope);
+  if (family.rope_by_layer_type) {
+    json["rope_local_base_freq"] = c.local_rope.base;
+    parameters = {{"full_attention", parameters},
+                  {"sliding_attention", RopeParameters(c.local_rope)}};
   }
-  return json;
+  if (Settings(family, Json::object(), "").Has("partial_rotary_factor")) {
+    json["partial_rotary_factor"] = parameters["partial_rotary_factor"] = RotatedShare(c);
+  }
+  const bool scales_local = family.rope_by_layer_type && !RopeScaling(c.local_rope).is_null();
+  if (scales_local || json.contains("rope_parameters")) json["rope_parameters"] = parameters;
+}
+
+inline Json ActivationName(const Family& family, Activation activation) {
+  if (family.gelu_means_tanh && activation == Activation::kGeluErf) return "gelu_python";
+  return NameIn<Activation>(kActivationNames, activation);
 }
 
 // Sets every key that the family has. What it lacks a key for is lost.
@@ -64,7 +90,7 @@ inline Json FamilyJson(const Family& family, const Config& c) {
   set("max_position_embeddings", c.max_positions);
   set("lru_width", c.recurrent_width != 0 ? Json(c.recurrent_width) : Json());
   set("conv1d_width", c.convolution_width);
-  set("hidden_act", NameIn<Activation>(kActivationNames, c.activation));
+  set("hidden_act", ActivationName(family, c.activation));
   set("rms_norm_eps", ShortestDecimal(c.norm_epsilon));
   set("initializer_range", ShortestDecimal(c.initial_deviation));
   set("tie_word_embeddings", c.tied_head);
@@ -83,12 +109,7 @@ inline Json FamilyJson(const Family& family, const Config& c) {
   set("block_types", MixerNames(c, kBlockTypeNames));
   set("use_sliding_window", HasMixer(c, Mixer::kLocalAttention));
   if (c.window != 0) set("sliding_window", c.window);
-  // The middle of the range that rounds down to this size.
-  set("partial_rotary_factor",
-      c.rotated_size == 0 || c.rotated_size == c.head_size
-          ? 1.0
-          : (static_cast<double>(c.rotated_size) + 0.5) / static_cast<double>(c.head_size));
-  if (!family.fixed.learned_positions) json.update(RopeKeys(family, c));
+  if (!family.fixed.learned_positions) SetRopeKeys(family, c, json);
   return json;
 }
 
@@ -127,8 +148,21 @@ inline ModelDescription DescribeConfig(const Config& config) {
            {"fields", FieldsToJson(config)}}};
 }
 
-// The config.json to save for a description that was read from a file.
-inline Json PortableJson(const ModelDescription& description) { return description.json; }
+// The config.json to save for a description that was read from a file: that file, with whatever
+// releases of transformers read differently spelt so that all of them get `description.config`.
+inline Json PortableJson(const ModelDescription& description) {
+  const Family& family = *description.family;
+  const Config& config = description.config;
+  Json json = description.json;
+  if (&family == &kOwnFamily) return json;
+  if (HasAmbiguousGelu(family, json))
+    json["hidden_act"] = ActivationName(family, config.activation);
+  const auto has = [&](const char* key) { return IsSet(json.value(key, Json())); };
+  if (!config.learned_positions && (has("rope_parameters") || has("rope_scaling"))) {
+    SetRopeKeys(family, config, json);
+  }
+  return json;
+}
 
 }  // namespace contraflow::detail
 

@@ -1,5 +1,5 @@
 // The model families, as data: what each architecture fixes, which config.json keys it reads and
-// their defaults, and what it calls its tensors. All of it follows transformers 5.17.
+// their defaults, and what it calls its tensors. All of it follows transformers 5.27.
 
 #ifndef CONTRAFLOW_IO_MODEL_FOLDER_FAMILIES_H_
 #define CONTRAFLOW_IO_MODEL_FOLDER_FAMILIES_H_
@@ -86,6 +86,7 @@ struct Family {
   bool heads_divide_hidden = false;
   bool rope_by_layer_type = false;
   bool scaled_rope = true;
+  bool gelu_means_tanh = false;     // its published configs say "gelu" for the tanh form
   size_t global_period = 1;         // without layer_types, every so-many-th layer is global
   size_t intermediate_divisor = 1;  // of intermediate_size, to give the MLP's width
 
@@ -104,6 +105,7 @@ inline constexpr Family kFamilies[] = {
        "rms_norm_eps": 1e-6, "initializer_range": 0.02, "attention_dropout": 0.0,
        "attention_bias": false, "tie_word_embeddings": true, "rope_theta": 10000.0,
        "pad_token_id": 0, "eos_token_id": 1})",
+     .gelu_means_tanh = true,
      .names = kLlamaNames},
 
     {.model_type = "gemma2",
