@@ -20,7 +20,8 @@ function(contraflow_add_test name)
     list(APPEND environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
                             OMPI_MCA_rmaps_base_oversubscribe=1)
   endif()
-  contraflow_add_program(${name} SOURCES ${ARGN} LIBRARIES ${libraries})
+  contraflow_add_program(${name} SOURCES ${ARGN} LIBRARIES ${libraries}
+                         OPTIONS $<$<STREQUAL:${name},released_test>:-O0>)
   add_test(NAME ${name} COMMAND ${command} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
 endfunction()

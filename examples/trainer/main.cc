@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -117,9 +116,7 @@ int RunOnRanks(Flags flags) {
     EndAllRanks(world, "ranks must agree, but they run different commands");
 
   flags.job.communicator = &world;
-  if (flags.context.threads == 0) {
-    flags.context.threads = std::max<size_t>(cf::Context().threads() / world.ranks_here(), 1);
-  }
+  if (flags.context.threads == 0) flags.context.threads = world.cores();
   const bool shared = flags.command == Command::kTrain || flags.command == Command::kEval ||
                       flags.command == Command::kGrad;
   if (!shared && !Leads(flags)) return 0;
