@@ -40,9 +40,9 @@ inline void PrintPlan(const cf::Context& ctx, const cf::io::JobOptions& job,
   if (plan.validates) PrintData("held out", plan.validation);
   std::printf("model    %zu parameters, %zu trained%s\n", plan.parameters, plan.trained_parameters,
               plan.random_weights ? ", from random weights" : "");
-  std::printf("run      %" PRIu64 " steps of %zu x %zu tokens (%.3g epochs), learning rate %g\n",
-              plan.steps, job.batch * job.accumulate * ranks, plan.length, plan.epochs,
-              static_cast<double>(plan.learning_rate));
+  std::printf("run      %" PRIu64 " step%s of %zu x %zu tokens (%.3g epochs), learning rate %g\n",
+              plan.steps, plan.steps == 1 ? "" : "s", job.batch * job.accumulate * ranks,
+              plan.length, plan.epochs, static_cast<double>(plan.learning_rate));
   std::printf("machine  %s, threads %zu, ranks %zu\n", std::string(ctx.target()).c_str(),
               ctx.threads(), ranks);
   std::printf("memory   %s\n", cf::io::Describe(plan.memory).c_str());
@@ -63,8 +63,16 @@ inline void PrintResumption(uint64_t step, const std::vector<std::string>& chang
 
 inline void PrintResult(const Flags& flags, const cf::io::JobResult& result) {
   const std::optional<cf::io::InitialLoss>& initial = result.initial_loss;
-  if (initial && initial->whole && result.validation_loss > initial->loss.mean()) {
-    Warn("the validation loss is higher than it was before training");
+  // Losses over different tokens must differ by more to mean something.
+  const std::optional<double> final_loss =
+      result.validation_loss ? result.validation_loss : result.train_loss;
+  if (initial &&
+      final_loss > initial->loss.mean() * (initial->whole && result.validation_loss ? 1 : 1.5)) {
+    Warn("the loss is higher than it was before training; a lower --lr may help");
+  }
+  if (!result.saved) {
+    std::puts("stopped before the first step; the earlier result stays");
+    return;
   }
   if (result.steps_not_applied != 0) {
     std::fprintf(stderr, "warning: %" PRIu64 " of %" PRIu64 " steps were not applied\n",

@@ -1,8 +1,10 @@
 """Which tokens the command trains on, and what it says about them."""
 
+import bz2
 import gzip
 import json
 import shutil
+import tarfile
 
 import pytest
 from command import (
@@ -132,6 +134,8 @@ def test_a_file_is_read_as_what_it_is_or_draws_a_warning(model, tmp_path):
     assert not evaluate("prose.txt", b"abc abc").stderr
     for name, data, cause in [
         ("rows.jsonl.gz", gzip.compress(line), "compressed with gzip; unpack it"),
+        ("rows.bz2", bz2.compress(line, 1), "compressed with bzip2"),
+        ("rows.tar", tarfile.TarInfo("rows.txt").tobuf(), "a tar archive"),
         ("rows.parquet", b"PAR1\x15\x04\x15\x10", "Parquet format; convert it"),
     ]:
         result = evaluate(name, data)
@@ -197,6 +201,14 @@ def test_a_saved_model_stops_at_the_token_that_it_was_taught(
     )
     for folder in ("out", "merged"):
         assert json.loads(contents(tmp_path / folder)["generation_config.json"]) == saved
+
+
+def test_the_end_token_of_the_older_map_is_taught_and_saved(model, train, tmp_path):
+    (model / "special_tokens_map.json").write_text(json.dumps({"eos_token": {"content": "<pad>"}}))
+    line = {"prompt": "a", "completion": "b"}
+    assert loss_of(model, line) == loss_of(model, counted_from(2, BOS, A, B, 0))
+    figures(run(*train, "--data", write_lines(tmp_path / "data.jsonl", line)))
+    assert json.loads(contents(tmp_path / "out")["generation_config.json"])["eos_token_id"] == [0]
 
 
 def test_an_adapter_brings_its_own_tokenizer_end_token_and_template(model, train, tmp_path):

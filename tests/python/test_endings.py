@@ -59,7 +59,7 @@ def test_a_diverged_run_stops_and_keeps_its_last_sound_checkpoint(train, out, ev
         step = int(checkpoint.metadata()["step"])
     last_applied = max(number for number in finite if finite[number])
     assert last_applied - every <= step < last_applied
-    assert f"the checkpoint of step {step} is kept" in text
+    assert f"The checkpoint of step {step} is kept" in text
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3])
@@ -67,6 +67,51 @@ def test_a_short_run_that_diverges_saves_no_model(train, out, steps):
     huge = ("--optimizer", "sgd", "--lr", 1e9, "--weight-decay", 1e9, "--clip", 0)
     assert "diverged" in refusal(*train, "--steps", steps, *huge)
     assert contents(out).keys() == {"metrics.csv", "loss.svg"}
+
+
+def test_no_length_of_run_saves_weights_that_cannot_be_trained_further(train, out):
+    flags = (*train, "--lr", 30, *CONSTANT_RATE, "--eval-every", 0)
+    refusal(*flags, "--steps", 200)
+    first_bad = next(int(row[0]) for row in logged_steps(out) if not np.isfinite(float(row[4])))
+    # The steps after the first that is not finite leave the weights as they are.
+    for steps in (first_bad - 1, first_bad, first_bad + 1):
+        assert "diverged" in refusal(*flags, "--steps", steps, "--overwrite")
+        assert "model.safetensors" not in contents(out)
+    result = run(*flags, "--steps", 5, "--overwrite")
+    assert result.returncode == 0
+    assert "the loss is higher than it was before training" in result.stderr
+
+
+def test_damaged_weights_are_not_blamed_on_the_learning_rate(train, model, out, tmp_path):
+    adapter = tmp_path / "adapter"
+    contraflow(*train, "--lora-rank", 1, "--steps", 0, "--out", adapter)
+    weights = adapter / "adapter_model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + np.float32("nan").tobytes())
+    assert "not finite even before training" in refusal(*train, "--adapter", adapter)
+    merge = ("merge", "--model", model, "--adapter", adapter, "--out", tmp_path / "merged")
+    assert "lora_B.weight has values that are not finite" in refusal(*merge)
+
+
+def test_a_stop_before_the_first_step_spares_what_would_be_overwritten(train, out, tmp_path):
+    contraflow(*train, "--steps", 2, "--save-every", 1)
+    before, long = contents(out), tmp_path / "long.txt"
+    long.write_bytes(TEXT.read_bytes() * 50)
+    process = start(command_line(*train, "--overwrite", "--val-data", long, "--eval-every", 1))
+    read_until(process.stdout, "memory")
+    process.terminate()
+    assert "the earlier result stays" in process.communicate()[0]
+    assert process.returncode == 128 + signal.SIGTERM
+    assert contents(out) == before
+
+
+def test_the_checkpoint_that_a_killed_run_was_to_overwrite_can_be_resumed(train, out):
+    contraflow(*train, "--steps", 2, "--save-every", 1)
+    process = start_an_endless_step((*train, "--overwrite"))
+    process.kill()
+    process.wait()
+    assert "rename .training.checkpoint.previous" in refusal(*train, "--resume")
+    (out / ".training.checkpoint.previous").rename(out / "training.checkpoint")
+    assert contraflow(*train, "--steps", 3, "--resume")["resumed_from_step"] == 2
 
 
 def test_a_diverged_run_leaves_the_result_that_it_would_have_overwritten(train, out):
@@ -79,7 +124,7 @@ def test_a_diverged_run_leaves_the_result_that_it_would_have_overwritten(train, 
 @pytest.mark.parametrize("steps", [1, 2], ids=["the last", "an earlier one"])
 def test_a_validation_that_a_signal_cuts_short_is_made_up_for(train, out, tmp_path, steps):
     long = tmp_path / "long.txt"
-    long.write_bytes(TEXT.read_bytes() * 2)
+    long.write_bytes(TEXT.read_bytes() * 10)
     flags = (*train, "--val-data", long, "--steps", steps, "--eval-every", 1, "--threads", 1)
     process = start(command_line(*flags))
     read_until(process.stdout, "loss before training")
@@ -198,7 +243,7 @@ def test_a_checkpoint_is_tried_when_the_model_cannot_be_saved(train, out, tmp_pa
 
     text = refusal(*flags, preexec_fn=cap_files)
     assert "model.safetensors: cannot write" in text
-    assert "checkpoint of step 3 is saved" in text
+    assert "checkpoint of step 3 is kept" in text
     assert contraflow(*flags, "--resume")["resumed_from_step"] == 3
     contraflow(*flags, "--out", tmp_path / "whole")
     assert_same_result(out, tmp_path / "whole")

@@ -10,6 +10,7 @@ from command import (
     contraflow,
     logged_steps,
     refusal,
+    run,
     start,
     wait_until,
     write_config,
@@ -119,6 +120,24 @@ def test_resuming_keeps_a_copy_of_a_tokenizer_file_that_the_user_has_put_there(i
     assert [name for name in contents(out) if "backup" in name] == ["chat_template.jinja.backup"]
 
 
+@pytest.mark.parametrize(("command", "other"), [("lora", "model"), ("train", "adapter")])
+def test_resuming_leaves_a_result_of_the_other_kind(inputs, out, command, other):
+    call = (*calls(inputs)[command], "--out", out, "--resume")
+    contraflow(*call)
+    theirs = {
+        name: text
+        for name, text in contents(inputs / other).items()
+        if name not in TOKENIZER | RECORDS
+    }
+    for name, text in theirs.items():
+        (out / name).write_bytes(text)
+    result = run(*call, "--steps", 3)
+    assert (result.returncode, result.stderr.count("this run did not write")) == (0, 1)
+    assert theirs.items() <= contents(out).items()
+    contraflow(*call, "--steps", 3, "--overwrite")
+    assert contents(out).keys() == WRITES[command] | {"notes.txt", "training.checkpoint"}
+
+
 @pytest.mark.parametrize("command", WRITES)
 def test_an_input_is_never_replaced(inputs, out, command):
     call = (*calls(inputs)[command], "--overwrite", "--out")
@@ -200,7 +219,8 @@ def test_a_folder_that_a_run_is_writing_is_refused(inputs, out):
         assert "another run is writing" in refusal(
             *calls(inputs)[command], "--out", out, "--overwrite"
         )
-    refusal(*calls(inputs)["grad"], "--out", out / "metrics.csv", "--overwrite")
+    for name in ("metrics.csv", "model.safetensors"):
+        refusal(*calls(inputs)["grad"], "--out", out / name, "--overwrite")
     process.kill()
     process.wait()
 

@@ -65,11 +65,12 @@ class Checkpoint {
     const uint64_t updates = header.Count("updates");
     const Rules rules = header.rules();
     const detail::SettingMap saved = header.settings();
-    const std::string changes =
-        detail::JoinPhrases(detail::Differences(saved, settings_, detail::SettingKind::kFixed));
-    const bool rules_may_differ = rules != rules_ && changes.ends_with("data has changed");
+    const std::vector<detail::Difference> changes =
+        detail::Differences(saved, settings_, detail::SettingKind::kFixed);
+    const bool rules_may_differ = rules != rules_ && !changes.empty() && changes[0].id == "data";
     detail::Require(
-        changes.empty(), file_, ": cannot resume: ", changes,
+        changes.empty(), file_,
+        ": cannot resume: ", detail::JoinPhrases(detail::AsChanges(changes)),
         rules_may_differ
             ? ". The run began under earlier rules; load its data by those that RulesOf gives"
             : "");
@@ -83,7 +84,7 @@ class Checkpoint {
     trainer_.set_step(step);
     trainer_.optimizer().set_updates(updates);
     rules_ = rules;
-    return detail::Differences(saved, settings_, detail::SettingKind::kVariable);
+    return detail::AsChanges(detail::Differences(saved, settings_, detail::SettingKind::kVariable));
   }
 
  private:

@@ -83,6 +83,8 @@ inline void RefuseLfsPointer(std::string_view start, std::string_view source) {
 inline uint64_t RegularFileSize(const std::filesystem::path& path) {
   std::error_code error;
   const std::filesystem::file_status status = std::filesystem::status(path, error);
+  Require(status.type() != std::filesystem::file_type::not_found || !FileExists(path), path,
+          ": this is a link to a file that does not exist");
   Require(!error, path, ": ", error.message());
   Require(!std::filesystem::is_directory(status), path, ": this is a folder, not a file");
   Require(std::filesystem::is_regular_file(status), path, ": not a regular file");

@@ -38,6 +38,13 @@ inline void MergeAdapter(const MergeOptions& options) {
   RequireRoomForWeights(model, options.memory_limit);
   LoadWeights(model, options.model, loading);
 
+  for (const Parameter& parameter : model.parameters()) {
+    detail::Require(parameter.name().find(".lora_") == std::string::npos ||
+                        detail::CountNotFinite(parameter.value()) == 0,
+                    options.adapter, ": ", parameter.name(),
+                    " has values that are not finite, which would spoil the model");
+  }
+
   detail::OutputFolder out(options.out);
   const detail::FolderLock lock(options.out);
   const std::vector<std::string> records = destination.CheckForModel();

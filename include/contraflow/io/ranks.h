@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "contraflow/core/error.h"
 #include "contraflow/io/json.h"
@@ -18,22 +19,18 @@
 namespace contraflow {
 namespace detail {
 
-// Returns once every rank has come this far.
-inline void AwaitRanks(Communicator* communicator) {
-  double nothing = 0;
-  if (communicator != nullptr) communicator->Sum({&nothing, 1});
-}
-
 inline void RequireSameSettings(Communicator& communicator, const SettingMap& own) {
   std::string text = ToText(own);
   uint64_t size = text.size();
   communicator.Broadcast(std::as_writable_bytes(std::span(&size, 1)));
   text.resize(size);
   communicator.Broadcast(std::as_writable_bytes(std::span(text)));
-  const std::string differences =
-      JoinPhrases(Differences(ParseSettings(text, "the settings of rank 0"), own));
-  Require(differences.empty(), "ranks must agree, but between rank 0 and rank ",
-          communicator.rank(), ", ", differences);
+  std::vector<std::string> phrases;
+  for (const Difference& difference : Differences(ParseSettings(text, "rank 0's settings"), own)) {
+    phrases.push_back(difference.between_ranks());
+  }
+  Require(phrases.empty(), "ranks must agree, but between rank 0 and rank ", communicator.rank(),
+          ", ", JoinPhrases(phrases));
   AwaitRanks(&communicator);  // so that rank 0 writes nothing for a run that is refused
 }
 
@@ -46,7 +43,7 @@ namespace io {
 inline void RequireRanksAgree(Communicator& communicator, const AnyModel& model,
                               const BatchSource& data) {
   detail::SettingMap settings = detail::DescribeModelSettings(model);
-  settings["own.data, or its division by batch and seq,"] = detail::DigestOf(&data);
+  settings["data"] = detail::DigestOf(&data);
   const detail::Json config = detail::FieldsToJson(model.config());
   for (const auto& item : config.items()) settings["config." + item.key()] = item.value().dump();
   detail::RequireSameSettings(communicator, settings);

@@ -48,17 +48,7 @@ inline void SaveAdapter(const AnyModel& model, const std::filesystem::path& fold
   detail::SavedFiles files = detail::AdapterFiles(model);
   detail::OutputFolder out(folder);
   const detail::FolderLock lock(folder);
-  const bool beside_model = detail::FileExists(folder / detail::kConfigFile);
-  const std::vector<std::string> text_files = detail::TextFilesIn(folder);
-  const bool ours = detail::kCarriesTokenizerMark.IsOn(folder / detail::kAdapterWeightsFile);
-  detail::Replacing replacing = {.old_files = {std::string(detail::kAdapterConfigFile)},
-                                 .carries_tokenizer = !beside_model && (text_files.empty() || ours),
-                                 .backs_up = true};
-  std::vector<std::string>& old_files = replacing.old_files;
-  if (!beside_model) old_files.emplace_back(detail::kUserParametersFile);
-  if (replacing.carries_tokenizer)
-    old_files.insert(old_files.end(), text_files.begin(), text_files.end());
-  detail::WriteResult(std::move(files), replacing, out);
+  detail::WriteResult(std::move(files), detail::ReplacingAdapter(folder), out);
 }
 
 struct GradientFileOptions {

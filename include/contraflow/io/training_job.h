@@ -137,7 +137,13 @@ class TrainingJob {
                          " of the rules for reading data and models, and goes on under it; a new "
                          "run would be read otherwise in the cases that the manual lists"));
     }
-    const bool loses_base = plan_.random_weights && model_.options().lora.rank != 0;
+    const bool adapter = model_.options().lora.rank != 0;
+    if (leads() && Destination().SparesOtherKind(adapter)) {
+      plan_.warnings.push_back(
+          detail::Concat(options_.out, " also holds ", adapter ? "a model" : "an adapter",
+                         " that this run did not write; it stays, unless you add --overwrite"));
+    }
+    const bool loses_base = plan_.random_weights && adapter;
     detail::Require(
         !loses_base || rules_ == Rules::kVersion1, options_.model,
         ": the folder has no weights, so an adapter would be trained for a random model ",

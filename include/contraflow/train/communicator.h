@@ -44,6 +44,14 @@ inline size_t RanksOf(const Communicator* communicator) {
   return communicator != nullptr ? communicator->ranks() : 1;
 }
 
+inline double SumOverRanks(Communicator* communicator, double value) {
+  if (communicator != nullptr) communicator->Sum({&value, 1});
+  return value;
+}
+
+// Returns once every rank has come this far.
+inline void AwaitRanks(Communicator* communicator) { SumOverRanks(communicator, 0); }
+
 }  // namespace detail
 }  // namespace contraflow
 

@@ -38,9 +38,8 @@ inline void RequireSameData(const BatchSource& data, Communicator& communicator)
   const std::array<uint64_t, 2> own = {data.fingerprint(), data.batches_per_epoch()};
   std::array<uint64_t, 2> first = own;
   communicator.Broadcast(std::as_writable_bytes(std::span(first)));
-  double differing = own == first ? 0 : 1;
-  communicator.Sum({&differing, 1});
-  Require(differing == 0, "ranks must agree, but they have different data");
+  Require(SumOverRanks(&communicator, own == first ? 0 : 1) == 0,
+          "ranks must agree, but they have different data");
 }
 
 template <class Pass>

@@ -241,9 +241,7 @@ class Trainer {
 
   // Ranks must stop at the same step, so a request counts only once it has gone round.
   bool StopAgreed() {
-    double requests = stop_requested_ ? 1 : 0;
-    if (options_.communicator != nullptr) options_.communicator->Sum({&requests, 1});
-    return requests != 0;
+    return detail::SumOverRanks(options_.communicator, stop_requested_ ? 1 : 0) != 0;
   }
 
   size_t rank() const { return detail::RankOf(options_.communicator); }

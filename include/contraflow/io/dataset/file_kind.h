@@ -33,20 +33,23 @@ inline void RefuseContainer(const std::filesystem::path& path) {
     std::string_view magic;
     const char* name;
     const char* cure;
+    size_t offset = 0;
   } containers[] = {{"\x1F\x8B"sv, "compressed with gzip", "; unpack it first, with gunzip"},
                     {"\x28\xB5\x2F\xFD"sv, "compressed with zstd", kUnpack},
                     {"\xFD\x37zXZ\0"sv, "compressed with xz", kUnpack},
-                    {"BZh91AY&SY"sv, "compressed with bzip2", kUnpack},
+                    {"1AY&SY"sv, "compressed with bzip2", kUnpack, 4},
+                    {"ustar\0"sv, "a tar archive", kUnpack, 257},
+                    {"ustar  \0"sv, "a tar archive", kUnpack, 257},
                     {"PK\x03\x04"sv, "a zip archive, or a spreadsheet or document",
                      "; unpack it, or export it as text"},
                     {"PAR1\x15"sv, "in the Parquet format", kConvert},
                     {"ARROW1\0\0"sv, "in the Arrow format", kConvert},
                     {"\xFF\xFF\xFF\xFF"sv, "in the Arrow format, or other binary data", kConvert},
                     {"%PDF-"sv, "a PDF", "; export its text first"}};
-  const std::string start = ReadBeginning(path, 16);
+  const std::string start = ReadBeginning(path, 512);
   for (const auto& container : containers) {
-    Require(!start.starts_with(container.magic), path, ": the file is ", container.name,
-            container.cure);
+    Require(start.find(container.magic, container.offset) != container.offset, path,
+            ": the file is ", container.name, container.cure);
   }
 }
 

@@ -26,9 +26,10 @@ class TokenLine {
   TokenLine(const JsonView& line, size_t vocab_size, io::Rules rules)
       : line_(line), size_(line["input_ids"].json().size()) {
     const std::string an_id = Concat("an id in the model's vocabulary of ", vocab_size);
-    ids_ = List("input_ids", vocab_size, false, an_id);
-    labels_ =
-        line["labels"].present() ? List("labels", vocab_size, true, "-100 or " + an_id) : ids_;
+    ids_ = List("input_ids", vocab_size, Extra::kNothing, an_id);
+    labels_ = line["labels"].present()
+                  ? List("labels", vocab_size, Extra::kIgnored, "-100 or " + an_id)
+                  : ids_;
     const bool knows_trl = rules != io::Rules::kVersion1;
     if (knows_trl) ApplyMasks(static_cast<Token>(vocab_size));
     DropPadding(ids_);
@@ -49,8 +50,11 @@ class TokenLine {
   bool has_other_positions() const { return has_other_positions_; }
 
  private:
+  // What a list may hold besides small integers.
+  enum class Extra : uint8_t { kNothing, kIgnored, kBooleans };
+
   // An integer below `limit` for each id; kIgnore, if allowed, is read as `limit`.
-  std::vector<Token> List(std::string_view key, size_t limit, bool may_ignore,
+  std::vector<Token> List(std::string_view key, size_t limit, Extra extra,
                           std::string_view what) const {
     const JsonView list = line_[key];
     if (!list.json().is_array()) list.Expected("a list");
@@ -62,9 +66,9 @@ class TokenLine {
     for (const Json& value : list.json()) {
       if (value.is_number_unsigned() && value.get<uint64_t>() < limit) {
         values.push_back(value.get<Token>());
-      } else if (may_ignore && !value.is_number_unsigned() && value == kIgnore) {
+      } else if (extra == Extra::kIgnored && !value.is_number_unsigned() && value == kIgnore) {
         values.push_back(static_cast<Token>(limit));
-      } else if (value.is_boolean() && what == kBit) {
+      } else if (extra == Extra::kBooleans && value.is_boolean()) {
         values.push_back(value.get<bool>() ? 1 : 0);
       } else {
         list.Item(values.size()).Expected(what);
@@ -73,7 +77,9 @@ class TokenLine {
     return values;
   }
 
-  std::vector<Token> Mask(std::string_view key) const { return List(key, 2, false, kBit); }
+  std::vector<Token> Mask(std::string_view key) const {
+    return List(key, 2, Extra::kBooleans, "0 or 1");
+  }
 
   void ApplyMasks(Token ignored) {
     for (const std::string_view key : kLossMasks) {
@@ -106,7 +112,7 @@ class TokenLine {
       return lengths;
     }
     if (!line_["position_ids"].present()) return {ids_.size()};
-    std::vector<Token> positions = List("position_ids", INT32_MAX, false, "a position");
+    std::vector<Token> positions = List("position_ids", INT32_MAX, Extra::kNothing, "a position");
     DropPadding(positions);
     std::vector<size_t> lengths = {0};
     for (const Token position : positions) {
@@ -115,8 +121,6 @@ class TokenLine {
     }
     return lengths;
   }
-
-  static constexpr std::string_view kBit = "0 or 1";
 
   const JsonView& line_;
   size_t size_;

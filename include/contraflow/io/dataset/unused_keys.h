@@ -16,12 +16,30 @@
 namespace contraflow::detail {
 
 // They change what is counted, or how.
-inline constexpr std::string_view kLossKeys[] = {
-    "label",          "labels",      "chosen",         "rejected",        "weight",
-    "weights",        "loss_weight", "loss_weights",   "sample_weight",   "mask",
-    "loss_mask",      "label_mask",  "attention_mask", "completion_mask", "assistant_masks",
-    "assistant_mask", "seq_lengths", "position_ids",   "token_type_ids",  "image",
-    "images",         "pixel_values"};
+inline constexpr std::string_view kLossKeys[] = {"label",
+                                                 "labels",
+                                                 "chosen",
+                                                 "rejected",
+                                                 "weight",
+                                                 "weights",
+                                                 "loss_weight",
+                                                 "loss_weights",
+                                                 "sample_weight",
+                                                 "mask",
+                                                 "loss_mask",
+                                                 "shift_labels",
+                                                 "assistant_tokens_mask",
+                                                 "label_mask",
+                                                 "attention_mask",
+                                                 "completion_mask",
+                                                 "assistant_masks",
+                                                 "assistant_mask",
+                                                 "seq_lengths",
+                                                 "position_ids",
+                                                 "token_type_ids",
+                                                 "image",
+                                                 "images",
+                                                 "pixel_values"};
 
 // They hold more of the example's text.
 inline constexpr std::string_view kTextKeys[] = {

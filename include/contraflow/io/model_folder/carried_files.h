@@ -30,7 +30,7 @@ class CarriedFiles {
     const std::vector<Token> stops =
         generation.is_null() ? of_config : EndTokensIn(generation, std::string(kGenerationFile));
     std::vector<Token> ends = stops.empty() ? of_config : stops;
-    const std::optional<Token> named = NamedEndToken();
+    const std::optional<Token> named = NamedEndToken(origin.rules);
     if (named && static_cast<size_t>(*named) < origin.description.config.vocabulary)
       PutFirst(*named, ends);
     if (ends.empty() || std::ranges::count(stops, ends[0]) != 0) return;
@@ -57,10 +57,12 @@ class CarriedFiles {
   }
 
   // Looked up, not encoded, so that saving needs none of the tokenizer's libraries.
-  std::optional<Token> NamedEndToken() const {
+  std::optional<Token> NamedEndToken(io::Rules rules) const {
     const Json settings_json = Parsed(kTokenizerConfigFile);
     const JsonView settings(settings_json, std::string(kTokenizerConfigFile));
-    const std::string text = EndTokenText(settings);
+    const Json older = rules == io::Rules::kVersion1 ? Json() : Parsed(kSpecialTokensFile);
+    const std::string text =
+        EndTokenText(settings, JsonView(older, std::string(kSpecialTokensFile)));
     if (text.empty()) return {};
 
     // The rest of the vocabulary would take many times the file's size.

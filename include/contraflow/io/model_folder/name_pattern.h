@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <iterator>
+#include <memory>
 #include <optional>
 #include <regex>
 #include <string_view>
@@ -59,8 +60,8 @@ class NamePattern {
   std::optional<bool> Matches([[maybe_unused]] std::string_view name) {
 #if defined(__cpp_exceptions)
     ptrdiff_t steps_left = kMostSteps;
-    const CountingPlace begin = {name.data(), &steps_left};
-    const CountingPlace end = {name.data() + name.size(), &steps_left};
+    const CountingPlace begin = {std::to_address(name.begin()), &steps_left};
+    const CountingPlace end = {std::to_address(name.end()), &steps_left};
     try {
       if (regex_) return std::regex_match(begin, end, *regex_);
     } catch (const std::regex_error&) {

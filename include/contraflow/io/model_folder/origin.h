@@ -34,7 +34,7 @@ using FileContents = std::map<std::string, std::string, std::less<>>;  // by nam
 
 struct Origin {
   Origin(ModelDescription described, const WeightFiles& weights, const TextFiles& files)
-      : description(std::move(described)) {
+      : description(std::move(described)), rules(files.rules()) {
     naming.prefixed = weights.Prefixed(*description.family);
     const TensorNames names(*description.family, description.config, naming.prefixed);
     naming.has_embedding = weights.Has(names.Name(kEmbeddingName));
@@ -50,6 +50,7 @@ struct Origin {
   }
 
   ModelDescription description;
+  io::Rules rules;
   StoredNaming naming;
 
  private:

@@ -54,7 +54,7 @@ class PeftSelection {
     for (const JsonView& index : OneOrList(config["layers_to_transform"])) {
       indices_.push_back(index.As<int64_t>());
     }
-    if (config["layers_pattern"].json() == "") return;
+    if (config["layers_pattern"].json() == Json("")) return;
     std::string alternatives;
     for (const JsonView& stack : OneOrList(config["layers_pattern"])) {
       alternatives += Concat(alternatives.empty() ? "" : "|", R"((?:^|.*\.))",

@@ -21,13 +21,13 @@ namespace contraflow::detail {
 
 inline constexpr std::string_view kTokenizerFile = "tokenizer.json";
 inline constexpr std::string_view kTokenizerConfigFile = "tokenizer_config.json";
+inline constexpr std::string_view kSpecialTokensFile = "special_tokens_map.json";
 inline constexpr std::string_view kTemplateFolder = "additional_chat_templates";
 
 inline constexpr std::array<std::string_view, 10> kTextFileNames = {
-    kTokenizerFile,      kTokenizerConfigFile,  "tokenizer.model",
-    "vocab.json",        "merges.txt",          "special_tokens_map.json",
-    "added_tokens.json", "chat_template.jinja", "chat_template.json",
-    kGenerationFile};
+    kTokenizerFile,       kTokenizerConfigFile, "tokenizer.model",   "vocab.json",
+    "merges.txt",         kSpecialTokensFile,   "added_tokens.json", "chat_template.jinja",
+    "chat_template.json", kGenerationFile};
 
 // `name` is a path within a folder.
 inline bool IsTextFileName(std::string_view name) {
@@ -52,11 +52,12 @@ class TextFiles {
  public:
   // `adapter` may be empty.
   TextFiles(std::filesystem::path model, const std::filesystem::path& adapter, io::Rules rules)
-      : model_(std::move(model)) {
+      : model_(std::move(model)), rules_(rules) {
     if (rules != io::Rules::kVersion1) adapter_ = adapter;
   }
 
   const std::filesystem::path& model() const { return model_; }
+  io::Rules rules() const { return rules_; }
 
   // The file to read, which need not exist. An adapter's own tokenizer or template hides all of the
   // model's, so that the two are never mixed.
@@ -91,6 +92,7 @@ class TextFiles {
   }
 
   std::filesystem::path model_;
+  io::Rules rules_;
   std::filesystem::path adapter_;
 };
 

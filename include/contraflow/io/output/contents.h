@@ -49,6 +49,10 @@ inline bool IsWeightsName(std::string_view name) {
          IsShard(name);
 }
 
+inline bool IsAdapterName(std::string_view name) {
+  return name == kAdapterConfigFile || name == kAdapterWeightsFile;
+}
+
 inline bool IsResultName(std::string_view name) {
   return IsConfigName(name) || IsWeightsName(name) || name == kUserParametersFile ||
          IsTextFileName(name);

@@ -57,6 +57,10 @@ struct Destination {
               "go on with --resume, or replace it with --overwrite");
       return;
     }
+    const std::filesystem::path set_aside = PreviousPath(path / kCheckpointFile);
+    Require(!FileExists(set_aside), path,
+            ": a run with --overwrite was killed here. To go on with the run before it, rename ",
+            set_aside.filename(), " to ", kCheckpointFile, "; otherwise add --overwrite");
     Require(!resume || !io::HoldsResult(path), path,
             ": holds an earlier result but no checkpoint, which --save-every would have kept. ",
             "To train it further, pass it as --model or --adapter with another --out; ",
@@ -72,6 +76,12 @@ struct Destination {
   // For a run that began without a checkpoint, at its end: files may have come meanwhile.
   void CheckStillFree() const {
     if (!overwrite) RefuseToReplace(ResultFiles(path));
+  }
+
+  // A resumed run replaces its own result. A model beside an adapter's run, or the reverse, is not
+  // that.
+  bool SparesOtherKind(bool writes_adapter) const {
+    return !overwrite && FileExists(path / (writes_adapter ? kConfigFile : kAdapterConfigFile));
   }
 
   // For a model without a run. Returns the records of an earlier run, which go with its result.
@@ -101,10 +111,10 @@ struct Destination {
             " is not a folder");
     RequireReplaceable(path);
     const std::string name = path.filename().string();
-    const bool configured =
-        FileExists(folder / kConfigFile) || FileExists(folder / kAdapterConfigFile);
-    const bool in_use = configured || FileExists(folder / kMetricsFile);
-    Require(!(configured && IsResultName(name)) && !(in_use && IsRecordName(name)), path,
+    const bool in_use = FileExists(folder / kConfigFile) ||
+                        FileExists(folder / kAdapterConfigFile) ||
+                        IsOwnRecord(folder / kMetricsFile);
+    Require(!in_use || !(IsResultName(name) || IsRecordName(name)), path,
             ": that name belongs to the model or the run in this folder; choose another");
     const bool expendable = !FileExists(path) || std::filesystem::file_size(path, error) == 0 ||
                             kGradientsMark.IsOn(path);

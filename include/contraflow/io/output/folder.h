@@ -35,8 +35,10 @@ class SetAside {
   SetAside(const SetAside&) = delete;
   SetAside& operator=(const SetAside&) = delete;
 
+  ~SetAside() { Restore(); }
+
   // The first to go is the last to return, and returns only if all others have.
-  ~SetAside() {
+  void Restore() {
     std::error_code error;
     for (size_t i = places_.size(); i-- > 0 && !error;) {
       const Place& place = places_[i];
@@ -46,6 +48,7 @@ class SetAside {
         std::filesystem::remove(place.path, error);
       }
     }
+    places_.clear();
   }
 
   // There need not be a file at `path`.
@@ -59,6 +62,8 @@ class SetAside {
     places_.push_back({path, taken});
     if (taken) SyncFolder(path.parent_path());
   }
+
+  bool empty() const { return places_.empty(); }
 
   void Discard() {
     std::error_code ignored;  // a leftover is out of sight, and the next save removes it

@@ -29,6 +29,21 @@ struct Replacing {
   bool backs_up = false;
 };
 
+// Any adapter in `folder`, and the tokenizer that came with it, but no model and no other
+// tokenizer.
+inline Replacing ReplacingAdapter(const std::filesystem::path& folder) {
+  Replacing replacing = {
+      .old_files = {std::string(kAdapterConfigFile)}, .carries_tokenizer = false, .backs_up = true};
+  if (FileExists(folder / kConfigFile)) return replacing;
+  replacing.old_files.emplace_back(kUserParametersFile);
+  const std::vector<std::string> text_files = TextFilesIn(folder);
+  if (!text_files.empty() && !kCarriesTokenizerMark.IsOn(folder / kAdapterWeightsFile))
+    return replacing;
+  replacing.old_files.insert(replacing.old_files.end(), text_files.begin(), text_files.end());
+  replacing.carries_tokenizer = true;
+  return replacing;
+}
+
 inline void BackUp(const std::string& name, const FileContents& carried, OutputFolder& out) {
   std::error_code error;
   if (!std::filesystem::is_regular_file(out.path() / name, error)) return;

@@ -15,10 +15,13 @@
 
 namespace contraflow::detail {
 
-inline std::vector<Token> NamedEndToken(const std::filesystem::path& path,
-                                        const Pipeline& pipeline) {
+inline std::vector<Token> NamedEndToken(const TextFiles& files, const Pipeline& pipeline) {
+  const std::filesystem::path path = files.Find(kTokenizerConfigFile);
+  const std::filesystem::path older_path = files.Find(kSpecialTokensFile);
   const Json json = ReadOptionalJson(path);
-  const std::string text = EndTokenText(JsonView(json, path.string()));
+  const Json older = files.rules() != io::Rules::kVersion1 ? ReadOptionalJson(older_path) : Json();
+  const std::string text =
+      EndTokenText(JsonView(json, path.string()), JsonView(older, older_path.string()));
   if (text.empty()) return {};
   Encoder encoder(pipeline, path.string());
   encoder.Finish(text);
@@ -27,7 +30,7 @@ inline std::vector<Token> NamedEndToken(const std::filesystem::path& path,
 
 inline std::vector<Token> ReadEndTokens(const TextFiles& files, const Pipeline& pipeline) {
   std::vector<Token> ids = StatedEndTokens(files);
-  for (const Token named : NamedEndToken(files.Find(kTokenizerConfigFile), pipeline)) {
+  for (const Token named : NamedEndToken(files, pipeline)) {
     PutFirst(named, ids);
   }
   if (ids.empty()) ids = DefaultEndTokens(files.model());

@@ -50,7 +50,7 @@ class TokenizerSettings {
  public:
   explicit TokenizerSettings(const TextFiles& files) : config_(files, kTokenizerConfigFile) {
     if (config()["added_tokens_decoder"].present()) return;
-    special_tokens_map_ = File(files, "special_tokens_map.json");
+    special_tokens_map_ = File(files, kSpecialTokensFile);
     added_tokens_ = File(files, "added_tokens.json");
   }
 

@@ -111,6 +111,8 @@ struct JobResult {
   std::optional<double> validation_loss = {};  // of the weights that were saved
   std::optional<InitialLoss> initial_loss = {};
   bool stopped = false;  // before the end of its steps, or of its last validation
+  bool saved =
+      false;  // by rank 0, unless a stop before the first step has spared an earlier result
 };
 
 }  // namespace contraflow::io

@@ -10,6 +10,7 @@
 #include <exception>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "contraflow/core/error.h"
 #include "contraflow/io/training/job_data.h"
@@ -53,13 +54,17 @@ class JobRun {
     result_.stopped = !trainer_.finished() || (data_.validation && !result_.validation_loss);
     result_.tokens_per_second = seconds_ > 0 ? tokens_ / seconds_ : 0;
     RefuseDivergedWeights();
-    if (folder_ != nullptr) Save();
+    // A run that is stopped this early has most likely been given the wrong folder.
+    const bool spares =
+        folder_ != nullptr && result_.stopped && result_.step == 0 && folder_->overwrites();
+    if (folder_ != nullptr && !spares) Save();
     return result_;
   }
 
  private:
   // For a run that does not validate on its way, so that it is not kept from starting.
   static constexpr uint64_t kBatchesOfAnEstimate = 16;
+  static constexpr uint64_t kBatchesOfATrial = 3;
 
   const TrainerOptions& training() const { return trainer_.options(); }
 
@@ -83,8 +88,7 @@ class JobRun {
     const uint64_t every = training().validate_every;
     const bool due = trainer_.finished() || (every != 0 && trainer_.step() % every == 0);
     const bool lacking = folder_ != nullptr && folder_->metrics().lacks_validation();
-    double ranks_lacking = lacking ? 1 : 0;
-    if (options_.communicator != nullptr) options_.communicator->Sum({&ranks_lacking, 1});
+    const double ranks_lacking = SumOverRanks(options_.communicator, lacking ? 1 : 0);
     if (!due || (ranks_lacking == 0 && !trainer_.finished())) return;
     const std::optional<Loss> loss = trainer_.Validate();
     if (!loss) return;
@@ -114,35 +118,44 @@ class JobRun {
     if (due || report.validation) folder_->DrawChart();
   }
 
-  // Empty if the weights are worth saving. No later step can vouch for the last update, so a batch
-  // is tried.
-  std::string Divergence() {
-    const uint64_t steps = trainer_.step() - result_.resumed_from_step;
-    const bool stuck = not_finite_in_a_row_ >= 2 || (steps == 1 && not_finite_in_a_row_ == 1);
-    if (stuck || trainer_.diverged()) {
-      return Concat("its gradient is not finite, and ", result_.steps_not_applied, " of ", steps,
-                    " steps were not applied");
-    }
+  // No later step can vouch for the last update, so the gradient of the next batch is tried. One
+  // unlucky batch must not cost a sound model, so after it come others.
+  bool WeightsAreSound() {
+    if (not_finite_in_a_row_ >= 2 || trainer_.diverged()) return false;
+    AnyModel& model = trainer_.model();
+    const uint64_t next = trainer_.step() * training().accumulate * RanksOf(options_.communicator);
     Batch batch;
-    data_.training.Fill(0, batch);
-    return IsFinite(trainer_.model().Evaluate(trainer_.context(), batch).sum)
-               ? ""
-               : "its loss is not finite";
+    for (uint64_t index = next; index < next + kBatchesOfATrial; ++index) {
+      data_.training.Fill(index, batch);
+      model.parameters().ClearGradients();
+      model.LossAndGradient(trainer_.context(), batch);
+      std::vector<UpdateSlot> slots;
+      for (Parameter& parameter : model.parameters()) {
+        if (parameter.has_gradient())
+          slots.push_back({TrainedValues(parameter), parameter.gradient()});
+      }
+      if (IsFinite(GradientSquaredNorm(trainer_.context(), slots))) return true;
+    }
+    return false;
   }
 
   void RefuseDivergedWeights() {
-    const std::string divergence = Divergence();
-    double ranks_diverged = divergence.empty() ? 0 : 1;
-    if (options_.communicator != nullptr) options_.communicator->Sum({&ranks_diverged, 1});
-    if (ranks_diverged == 0) return;
-    std::string kept;
+    if (SumOverRanks(options_.communicator, WeightsAreSound() ? 0 : 1) == 0) return;
+    std::string left;
     if (folder_ != nullptr) {
       FailureOf([&] { folder_->DrawChart(); });
-      if (const auto step = folder_->saved_step())
-        kept = Concat(", and the checkpoint of step ", *step, " is kept");
+      left = folder_->Abandon();
     }
-    Fail("the run has diverged at step ", trainer_.step(), divergence.empty() ? "" : ": ",
-         divergence, ". These weights are not saved", kept, ". Start again with a lower --lr");
+    AwaitRanks(options_.communicator);  // the first rank to fail ends the others
+    const uint64_t steps = trainer_.step() - result_.resumed_from_step;
+    Require(trainer_.step() != result_.steps_not_applied, options_.model,
+            ": the gradient is not finite even before training, so these weights, or the "
+            "adapter's, are damaged.",
+            left);
+    Fail("the run has diverged at step ", trainer_.step(), ": its gradient is not finite, and ",
+         result_.steps_not_applied, " of ", steps,
+         " steps were not applied. These weights are not saved.", left,
+         " Start again with a lower --lr and --overwrite.");
   }
 
   // The checkpoint goes first: whatever is cut short after it, resuming writes again.
@@ -153,17 +166,17 @@ class JobRun {
       folder_->DrawChart();
       folder_->SaveResult();
     });
+    result_.saved = true;
   }
 
   template <class Action>
   void WriteOrTryCheckpoint(const Action& write) {
     const std::optional<std::string> failure = FailureOf(write);
     if (!failure) return;
-    if (trainer_.step() != 0 && Divergence().empty()) FailureOf([&] { folder_->SaveCheckpoint(); });
-    const std::optional<uint64_t> step = folder_->saved_step();
-    Require(step.has_value(), *failure, "\nNo checkpoint was saved.");
-    Fail(*failure, "\nThe checkpoint of step ", *step,
-         " is saved: remove the cause, and add --resume.");
+    if (trainer_.step() != 0 && WeightsAreSound()) FailureOf([&] { folder_->SaveCheckpoint(); });
+    const bool resumable = folder_->saved_step().has_value();
+    Fail(*failure, ".", folder_->Abandon(),
+         resumable ? " Remove the cause, and add --resume." : "");
   }
 
   Trainer& trainer_;

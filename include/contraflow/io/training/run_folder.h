@@ -80,13 +80,34 @@ class RunFolder {
 
   void DrawChart() const { metrics_->SaveChart(path(kChartFile)); }
 
+  // Whether an earlier run's files still wait for this one to save something.
+  bool overwrites() const { return !earlier_records_.empty(); }
+
   void SaveResult() {
     const AnyModel& model = trainer_.model();
+    const bool adapter = model.options().lora.rank != 0;
     if (!resumed_) destination_.CheckStillFree();
     OutputFolder out(destination_.path);
-    WriteResult(model.options().lora.rank != 0 ? AdapterFiles(model) : ModelFiles(model, {}),
-                {.old_files = ResultFiles(out.path()), .backs_up = !destination_.overwrite}, out);
+    Replacing replacing = {.old_files = ResultFiles(out.path()),
+                           .backs_up = !destination_.overwrite};
+    if (destination_.SparesOtherKind(adapter) && adapter) {
+      replacing = ReplacingAdapter(out.path());
+    } else if (destination_.SparesOtherKind(adapter)) {
+      std::erase_if(replacing.old_files, IsAdapterName);
+    }
+    WriteResult(adapter ? AdapterFiles(model) : ModelFiles(model, {}), replacing, out);
     DiscardEarlierRecords();
+  }
+
+  // For a run that fails. Returns sentences on what the folder holds, each after a space.
+  std::string Abandon() {
+    draft_.reset();
+    earlier_records_.Restore();
+    return Concat(saved_step_ ? Concat(" The checkpoint of step ", *saved_step_, " is kept.")
+                              : " No checkpoint was saved.",
+                  io::HoldsResult(destination_.path)
+                      ? " The model or adapter in the folder is an earlier one."
+                      : "");
   }
 
  private:

@@ -118,29 +118,49 @@ inline SettingMap ParseVersion1Settings(std::string_view text, const std::string
   return settings;
 }
 
-// A phrase for each setting that differs, of one kind or of both.
-inline std::vector<std::string> Differences(SettingMap earlier, SettingMap now,
-                                            std::optional<SettingKind> kind = {}) {
+struct Difference {
+  std::string name() const { return Excerpt(NameOfSetting(id), 80); }
+  bool is_digest() const { return now.starts_with(kDigestMark); }
+
+  std::string as_change() const {
+    if (is_digest()) return Concat("the ", name(), " has changed");
+    return Concat(name(), " has changed from ", Excerpt(earlier, 80), " to ", Excerpt(now, 80));
+  }
+
+  std::string between_ranks() const {
+    if (id == "data") return "the data differs, or --batch or --seq";
+    if (id.ends_with("_weights")) return "the weights differ";
+    if (is_digest()) return Concat("the ", name(), " differs");
+    return Concat(name(), " differs: ", Excerpt(earlier, 80), " and ", Excerpt(now, 80));
+  }
+
+  std::string id;
+  std::string earlier;
+  std::string now;
+};
+
+// Of settings of one kind, or of both.
+inline std::vector<Difference> Differences(SettingMap earlier, SettingMap now,
+                                           std::optional<SettingKind> kind = {}) {
   for (const auto& setting : now)
     earlier.emplace(setting.first, FindSetting(setting.first).default_value);
-  std::vector<std::string> phrases;
-  bool other_data = false;
+  std::vector<Difference> differences;
   for (const auto& [id, old_value] : earlier) {
     const Setting setting = FindSetting(id);
     const std::string& value = now.emplace(id, setting.default_value).first->second;
-    if (value == old_value || kind.value_or(setting.kind) != setting.kind) continue;
-    const std::string name = Excerpt(NameOfSetting(id), 80);
-    if (id == "data") {
-      other_data = true;
-    } else if (value.starts_with(kDigestMark)) {
-      phrases.push_back(Concat("the ", name, " has changed"));
-    } else {
-      phrases.push_back(
-          Concat(name, " has changed from ", Excerpt(old_value, 80), " to ", Excerpt(value, 80)));
-    }
+    if (value != old_value && kind.value_or(setting.kind) == setting.kind)
+      differences.push_back({id, old_value, value});
   }
   // The data's digest depends on several other settings, so it is blamed only if they are the same.
-  if (other_data && phrases.empty()) phrases.emplace_back("the training data has changed");
+  if (differences.size() > 1)
+    std::erase_if(differences, [](const Difference& one) { return one.id == "data"; });
+  return differences;
+}
+
+inline std::vector<std::string> AsChanges(const std::vector<Difference>& differences) {
+  std::vector<std::string> phrases;
+  phrases.reserve(differences.size());
+  for (const Difference& difference : differences) phrases.push_back(difference.as_change());
   return phrases;
 }
 
