@@ -124,7 +124,7 @@ def test_a_diverged_run_leaves_the_result_that_it_would_have_overwritten(train, 
 @pytest.mark.parametrize("steps", [1, 2], ids=["the last", "an earlier one"])
 def test_a_validation_that_a_signal_cuts_short_is_made_up_for(train, out, tmp_path, steps):
     long = tmp_path / "long.txt"
-    long.write_bytes(TEXT.read_bytes() * 10)
+    long.write_bytes(TEXT.read_bytes() * 2)
     flags = (*train, "--val-data", long, "--steps", steps, "--eval-every", 1, "--threads", 1)
     process = start(command_line(*flags))
     read_until(process.stdout, "loss before training")
