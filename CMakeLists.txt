@@ -32,7 +32,7 @@ include(cmake/Libraries.cmake)
 include(cmake/Programs.cmake)
 
 if(CONTRAFLOW_COMMAND)
-  add_subdirectory(examples/trainer)
+  add_subdirectory(apps/trainer)
 endif()
 if(CONTRAFLOW_BENCHMARKS)
   add_subdirectory(bench)

@@ -21,6 +21,11 @@ inline constexpr size_t kCacheLine = 64;
 constexpr size_t DivideUp(size_t n, size_t divisor) { return (n + divisor - 1) / divisor; }
 constexpr size_t RoundUp(size_t n, size_t multiple) { return DivideUp(n, multiple) * multiple; }
 
+// Rows that lie a multiple of 1 KiB apart would put a column into a few cache sets.
+constexpr size_t PaddedStride(size_t cols, size_t element_bytes) {
+  return cols + (cols * element_bytes % 1024 == 0 ? kCacheLine / element_bytes : 0);
+}
+
 class Buffer {
  public:
   Buffer() = default;

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <utility>
 
+#include "contraflow/core/arena.h"
 #include "contraflow/core/buffer.h"
 #include "contraflow/core/cores.h"
 #include "contraflow/core/executor.h"
@@ -69,6 +70,7 @@ struct ContextState {
   ScratchSize scratch;
   Buffer shared_memory;
   Buffer worker_memory;
+  Arena temporaries;  // what an op of several kernels hands from one to the next
   Profile* profile = nullptr;
   std::string_view stage;
 };

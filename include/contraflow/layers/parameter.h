@@ -16,6 +16,7 @@
 #include "contraflow/core/buffer.h"
 #include "contraflow/core/gradient.h"
 #include "contraflow/core/random.h"
+#include "contraflow/core/weights.h"
 #include "contraflow/layers/unwritten.h"
 
 namespace contraflow {
@@ -81,6 +82,9 @@ class Parameter {
   // Dense. Always f32 unless frozen.
   AnyView value() { return {value_.data, type_, rows(), cols(), cols()}; }
   AnyConstView value() const { return {value_.data, type_, rows(), cols(), cols()}; }
+
+  // The value as products and lookups read it.
+  Weights weights() const { return value(); }
 
   // Depends on the seed and the name alone.
   void Initialize(uint64_t seed) {

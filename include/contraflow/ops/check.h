@@ -3,6 +3,7 @@
 #ifndef CONTRAFLOW_OPS_CHECK_H_
 #define CONTRAFLOW_OPS_CHECK_H_
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -15,6 +16,7 @@
 #include "contraflow/core/gradient.h"
 #include "contraflow/core/random.h"
 #include "contraflow/core/tensor.h"
+#include "contraflow/core/weights.h"
 
 // Requires `a` to have as many `a_extent` (Rows or Cols) as `b` has `b_extent`: when compiling if
 // both are static, and else when running. A macro, so that both messages can name the arguments.
@@ -41,6 +43,8 @@ namespace contraflow::detail {
 // An argument of an op, with its name for messages. A skipped gradient is absent, and passes.
 struct Argument {
   Argument(const char* label, AnyConstView elements) : name(label), view(elements) {}
+  template <std::same_as<Weights> W>
+  Argument(const char* label, const W& weights) : name(label), view(weights.stored()) {}
   template <size_t kRows, size_t kCols>
   Argument(const char* label, const Gradient<kRows, kCols>& gradient)
       : name(label),

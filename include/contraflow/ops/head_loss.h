@@ -8,6 +8,7 @@
 #include <span>
 
 #include "contraflow/ops/cross_entropy.h"
+#include "contraflow/simd/args/head.h"
 
 namespace contraflow {
 namespace detail {

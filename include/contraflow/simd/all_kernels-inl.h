@@ -10,19 +10,19 @@
 #define CONTRAFLOW_DETAIL_STATIC_KERNELS
 #endif
 
-#include "contraflow/simd/additive_attention-inl.h"
-#include "contraflow/simd/attention-inl.h"
-#include "contraflow/simd/attention_slices-inl.h"
-#include "contraflow/simd/convolution-inl.h"
-#include "contraflow/simd/embedding-inl.h"
-#include "contraflow/simd/head_loss-inl.h"
-#include "contraflow/simd/norm-inl.h"
-#include "contraflow/simd/optimizer-inl.h"
-#include "contraflow/simd/pointwise-inl.h"
-#include "contraflow/simd/products-inl.h"
-#include "contraflow/simd/rg_lru-inl.h"
-#include "contraflow/simd/rope-inl.h"
-#include "contraflow/simd/softmax-inl.h"
+#include "contraflow/simd/attention/additive_attention-inl.h"
+#include "contraflow/simd/attention/attention-inl.h"
+#include "contraflow/simd/attention/attention_slices-inl.h"
+#include "contraflow/simd/products/head_loss-inl.h"
+#include "contraflow/simd/products/products-inl.h"
+#include "contraflow/simd/rows/embedding-inl.h"
+#include "contraflow/simd/rows/norm-inl.h"
+#include "contraflow/simd/rows/optimizer-inl.h"
+#include "contraflow/simd/rows/pointwise-inl.h"
+#include "contraflow/simd/rows/rope-inl.h"
+#include "contraflow/simd/rows/softmax-inl.h"
+#include "contraflow/simd/sequences/convolution-inl.h"
+#include "contraflow/simd/sequences/rg_lru-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 

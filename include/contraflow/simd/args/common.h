@@ -11,6 +11,7 @@
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/context.h"
 #include "contraflow/core/gradient.h"
+#include "contraflow/simd/args/scratch.h"
 
 namespace contraflow::detail {
 
@@ -31,32 +32,6 @@ inline Work Traffic(std::initializer_list<AnyConstView> views) {
   Work work;
   for (const AnyConstView& view : views) work.bytes += static_cast<double>(view.bytes());
   return work;
-}
-
-// What ScratchCursor::Take uses up.
-template <class T>
-constexpr size_t BytesFor(size_t count) {
-  return RoundUp(count * sizeof(T), kCacheLine);
-}
-
-class ScratchCursor {
- public:
-  explicit ScratchCursor(std::byte* memory) : next_(memory) {}
-
-  template <class T = float>
-  T* Take(size_t count) {
-    return reinterpret_cast<T*>(std::exchange(next_, next_ + BytesFor<T>(count)));
-  }
-
- private:
-  std::byte* next_;
-};
-
-inline ScratchCursor SharedScratch(Context& ctx) {
-  return ScratchCursor(StateOf(ctx).shared_memory.data());
-}
-inline ScratchCursor WorkerScratch(Context& ctx, size_t worker) {
-  return ScratchCursor(StateOf(ctx).worker_scratch(worker));
 }
 
 // Rows for one task of a kernel that is bound by memory. It depends on the shape alone, so sums

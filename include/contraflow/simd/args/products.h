@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <span>
 
+#include "contraflow/core/weights.h"
 #include "contraflow/simd/args/common.h"
 
 namespace contraflow::detail {
@@ -20,8 +21,12 @@ struct Operand {
   size_t cols() const { return transposed ? view.rows() : view.cols(); }
 };
 
-inline Operand Plain(AnyConstView view, size_t step = 0) { return {view, false, step}; }
-inline Operand Transposed(AnyConstView view, size_t step = 0) { return {view, true, step}; }
+inline Operand Plain(const Weights& matrix, size_t step = 0) {
+  return {matrix.stored(), false, step};
+}
+inline Operand Transposed(const Weights& matrix, size_t step = 0) {
+  return {matrix.stored(), true, step};
+}
 
 // scale * a b
 struct Term {

@@ -1,0 +1,55 @@
+// The command line as plain data, so that only flags.cc compiles the parser.
+
+#ifndef CONTRAFLOW_APPS_TRAINER_FLAGS_H_
+#define CONTRAFLOW_APPS_TRAINER_FLAGS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "contraflow/core/context.h"
+#include "contraflow/io/training/job_options.h"
+#include "contraflow/train/timing.h"
+
+namespace cli {
+
+namespace cf = contraflow;
+
+enum class Command : uint8_t { kTrain, kEval, kGrad, kGenerate, kBench, kMerge, kTargets };
+
+// Absent unless given, since generation_config.json may then have a say.
+struct SamplingFlags {
+  bool follow_file = false;
+  std::optional<size_t> max_tokens;
+  std::optional<float> temperature;
+  std::optional<size_t> top_k;
+  std::optional<float> top_p;
+  std::optional<float> repetition_penalty;
+  uint64_t seed = 0;
+};
+
+struct Flags {
+  Command command = Command::kTargets;
+  bool json = false;
+  cf::ContextOptions context;
+  cf::io::JobOptions job;  // the other commands share train's flags where they have them
+
+  std::string prompt;
+  SamplingFlags sampling;
+
+  cf::TimingOptions timing;
+  bool profile = false;
+  bool decode = false;
+
+  std::vector<std::string> warnings;    // about flags that have no effect
+  std::optional<cf::ElementType> type;  // of merged weights, or of bench's frozen ones
+};
+
+// Returns an exit status if the call was wrong or asked only for help.
+std::optional<int> ParseFlags(int argc, const char* const* argv, Flags& flags);
+
+}  // namespace cli
+
+#endif  // CONTRAFLOW_APPS_TRAINER_FLAGS_H_

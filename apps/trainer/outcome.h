@@ -1,0 +1,60 @@
+// Each command prints for a person, and returns what --json adds as the last line.
+
+#ifndef CONTRAFLOW_APPS_TRAINER_OUTCOME_H_
+#define CONTRAFLOW_APPS_TRAINER_OUTCOME_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "contraflow/io/memory.h"
+#include "contraflow/io/printable.h"
+#include "flags.h"
+
+namespace cli {
+
+using Json = nlohmann::json;
+
+struct Outcome {
+  Json figures;
+  int status = 0;
+};
+
+// Of several ranks, only the first prints and writes.
+inline bool Leads(const Flags& flags) {
+  return flags.job.communicator == nullptr || flags.job.communicator->rank() == 0;
+}
+
+inline void Warn(std::string_view warning) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "warning: %s\n", cf::io::Printable(warning).c_str());
+}
+
+inline void Warn(std::span<const std::string> warnings) {
+  for (const std::string& warning : warnings) Warn(warning);
+}
+
+inline size_t RanksHere(const Flags& flags) {
+  return flags.job.communicator != nullptr ? flags.job.communicator->ranks_here() : 1;
+}
+
+template <class T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+inline double MiB(uint64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
+
+inline Json PeakMiB() {
+  const std::optional<uint64_t> bytes = cf::io::PeakMemory();
+  return bytes ? Json(MiB(*bytes)) : Json();
+}
+
+}  // namespace cli
+
+#endif  // CONTRAFLOW_APPS_TRAINER_OUTCOME_H_

@@ -1,0 +1,122 @@
+// The causal depthwise convolution. A task walks a block of channels down the rows.
+
+#if defined(CONTRAFLOW_SIMD_SEQUENCES_CONVOLUTION_INL_H_) == defined(CONTRAFLOW_TARGET_TOGGLE)
+#ifdef CONTRAFLOW_SIMD_SEQUENCES_CONVOLUTION_INL_H_
+#undef CONTRAFLOW_SIMD_SEQUENCES_CONVOLUTION_INL_H_
+#else
+#define CONTRAFLOW_SIMD_SEQUENCES_CONVOLUTION_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstddef>
+
+#include "contraflow/simd/args/recurrence.h"
+#include "contraflow/simd/rows/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+CONTRAFLOW_BEGIN_KERNELS
+
+// to += a * b
+template <class D>
+void AddProduct(D d, const float* a, const float* b, size_t size, float* to) {
+  ForLanes(d, size, [=](auto lanes) HWY_ATTR {
+    lanes.Store(hn::MulAdd(lanes.Load(a), lanes.Load(b), lanes.Load(to)), to);
+  });
+}
+
+// Rows of one block of channels, which wrap around.
+class RowRing {
+ public:
+  RowRing(ScratchCursor& scratch, size_t rows)
+      : data_(scratch.Take(rows * kColumnBlock)), rows_(rows) {
+    Clear();
+  }
+  void Clear() const { std::fill_n(data_, rows_ * kColumnBlock, 0.0f); }
+  float* operator[](size_t row) const { return data_ + row % rows_ * kColumnBlock; }
+
+ private:
+  float* data_;
+  size_t rows_;
+};
+
+template <class D>
+RowRing ReadTaps(D d, const AnyConstView& w, Range cols, ScratchCursor& scratch) {
+  const RowRing taps(scratch, w.rows());
+  for (size_t j = 0; j < w.rows(); ++j) Widen(d, w, {j, cols.begin, cols.size()}, taps[j]);
+  return taps;
+}
+
+// Calls `body(sequence, channels, worker's scratch)` in parallel.
+template <class Body>
+void ForSequenceBlocks(Context& ctx, const SequenceWalk& walk, const Body& body) {
+  const size_t blocks = DivideUp(walk.x.cols(), kColumnBlock);
+  ctx.ParallelFor(walk.sequences() * blocks, [&](size_t task, size_t worker) HWY_ATTR {
+    const size_t begin = task % blocks * kColumnBlock;
+    body(task / blocks, Range{begin, std::min(begin + kColumnBlock, walk.x.cols())},
+         WorkerScratch(ctx, worker));
+  });
+}
+
+template <class D>
+void Run(D d, Context& ctx, const ConvolutionArgs& args) {
+  const size_t past = args.w.rows() - 1;
+  const AnyGradient out = Overwrite(args.y);
+  const bool carried = !args.state.lengths.empty();
+  CommitPadding(out, args.segments);
+  ForSequenceBlocks(ctx, args, [&](size_t s, Range cols, ScratchCursor scratch) HWY_ATTR {
+    const size_t size = cols.size();
+    const Segment rows = args.sequence(s);
+    const RowRing w = ReadTaps(d, args.w, cols, scratch);
+    const RowRing inputs(scratch, past + 1);  // step t is at t + past
+    float* y = scratch.Take(size);
+    const auto state = [&](size_t j) HWY_ATTR {
+      return &args.state.values(s, j * args.x.cols() + cols.begin);
+    };
+    for (size_t j = 0; carried && args.state.lengths[s] != 0 && j < past; ++j)
+      Convert(d, state(j), size, inputs[j]);
+    for (size_t t = 0; t < rows.length; ++t) {
+      const Piece at = {rows.begin + t, cols.begin, size};
+      Widen(d, args.x, at, inputs[t + past]);
+      Widen(d, args.bias, {0, cols.begin, size}, y);
+      for (size_t j = 0; j <= past; ++j) AddProduct(d, w[j], inputs[t + j], size, y);
+      Commit(d, y, out, at);
+    }
+    for (size_t j = 0; carried && j < past; ++j)
+      Convert(d, inputs[rows.length + j], size, state(j));
+  });
+}
+
+// Input t reaches output t + past - j through tap j.
+template <class D>
+void Run(D d, Context& ctx, const ConvolutionVJPArgs& args) {
+  const size_t past = args.w.rows() - 1;
+  CommitPadding(args.dx, args.segments);
+  ForRanges(ctx, args.x.cols(), kColumnBlock, [&](Range cols, ScratchCursor scratch) HWY_ATTR {
+    const size_t size = cols.size();
+    const RowRing w = ReadTaps(d, args.w, cols, scratch);
+    const RowRing dw(scratch, past + 1), dy(scratch, past + 1), dbias(scratch, 1), dx(scratch, 1);
+    float* buffer = scratch.Take(size);
+    for (size_t s = 0; s < args.sequences(); ++s) {
+      const Segment rows = args.sequence(s);
+      for (size_t t = rows.length; t-- > 0;) {
+        const Piece at = {rows.begin + t, cols.begin, size};
+        const float* x = Read(d, args.x, at, buffer);
+        Widen(d, args.dy, at, dy[t]);
+        AddScaled(d, 1, dy[t], size, dbias[0]);
+        dx.Clear();
+        for (size_t lag = 0; lag <= past && t + lag < rows.length; ++lag) {
+          AddProduct(d, w[past - lag], dy[t + lag], size, dx[0]);
+          AddProduct(d, x, dy[t + lag], size, dw[past - lag]);
+        }
+        Commit(d, dx[0], args.dx, at);
+      }
+    }
+    for (size_t j = 0; j <= past; ++j) Commit(d, dw[j], args.dw, {j, cols.begin, size});
+    Commit(d, dbias[0], args.dbias, {0, cols.begin, size});
+  });
+}
+
+CONTRAFLOW_END_KERNELS
+HWY_AFTER_NAMESPACE();
+
+#endif  // CONTRAFLOW_SIMD_SEQUENCES_CONVOLUTION_INL_H_
