@@ -152,7 +152,7 @@ TEST(MatMul, SumsOfProducts) {
                        twin::Scale(0.5, twin::MatMul(t[3], t[4])));
     };
     op.forward = [](Context& ctx, Arguments& a) {
-      Product y(Overwrite(a["y"]), detail::IsBf16(a["x"]));
+      Product y(Overwrite(a["y"]), detail::PrecisionOf(a["x"]));
       y.bias = a["bias"];
       y.residual = a["residual"];
       y.Add(Plain(a["x"]), Transposed(a["w"])).Add(Plain(a["u"]), Transposed(a["b"]), 0.5f);
@@ -161,11 +161,11 @@ TEST(MatMul, SumsOfProducts) {
     op.backward = [plain = op.backward](Context& ctx, Arguments& a) {
       plain(ctx, a);
       CopyVJP(ctx, a["dy"], a.d("residual"));
-      const bool narrow = detail::IsBf16(a["x"]);
+      const detail::ProductPrecision precision = detail::PrecisionOf(a["x"]);
       detail::LaunchProducts(
           ctx, "MatMulVJP",
-          {Product(a.d("u"), narrow).Add(Plain(a["dy"]), Plain(a["b"]), 0.5f),
-           Product(a.d("b"), narrow).Add(Transposed(a["dy"]), Plain(a["u"]), 0.5f)});
+          {Product(a.d("u"), precision).Add(Plain(a["dy"]), Plain(a["b"]), 0.5f),
+           Product(a.d("b"), precision).Add(Transposed(a["dy"]), Plain(a["u"]), 0.5f)});
     };
     ExpectCorrect(op);
   }

@@ -36,7 +36,10 @@ struct Rig {
         five({.target = target, .executor = Threads(5)}) {}
 
   void Choose(Bf16Method method) {
-    for (Context* ctx : {&alone, &shuffled, &two, &five}) StateOf(*ctx).bf16_method = method;
+    for (Context* ctx : {&alone, &shuffled, &two, &five}) {
+      StateOf(*ctx).bf16_method = method;
+      StateOf(*ctx).product_kernels = {};
+    }
   }
 
   // Runs on one thread, and on others to see that they give the same bits.

@@ -89,21 +89,14 @@ class BasicAnyView {
 
   // One element, unchecked. For whole matrices, Copy is much faster.
   float Get(size_t row, size_t col) const {
-    return Visit(row, col, [](const auto* element) { return static_cast<float>(*element); });
+    return VisitElements(type_, address(row, col),
+                         [](const auto* element) { return static_cast<float>(*element); });
   }
   void Set(size_t row, size_t col, float value) const {
-    Visit(row, col, [value](auto* element) { *element = value; });
+    VisitElements(type_, address(row, col), [value](auto* element) { *element = value; });
   }
 
  private:
-  template <class Function>
-  auto Visit(size_t row, size_t col, const Function& function) const {
-    Byte* at = address(row, col);
-    if (type_ == ElementType::kF32) return function(reinterpret_cast<Qualified<float>*>(at));
-    if (type_ == ElementType::kBF16) return function(reinterpret_cast<Qualified<bf16>*>(at));
-    return function(reinterpret_cast<Qualified<f16>*>(at));
-  }
-
   Byte* data_ = nullptr;
   size_t rows_ = 0;
   size_t cols_ = 0;

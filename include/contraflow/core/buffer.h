@@ -17,13 +17,26 @@
 namespace contraflow::detail {
 
 inline constexpr size_t kCacheLine = 64;
+inline constexpr size_t kFloatsPerLine = kCacheLine / sizeof(float);
 
 constexpr size_t DivideUp(size_t n, size_t divisor) { return (n + divisor - 1) / divisor; }
 constexpr size_t RoundUp(size_t n, size_t multiple) { return DivideUp(n, multiple) * multiple; }
 
-// Rows that lie a multiple of 1 KiB apart would put a column into a few cache sets.
+// Rows that lie a multiple of 1 KiB apart put a column into a few cache sets.
+constexpr bool CrowdsCacheSets(size_t stride, size_t element_bytes) {
+  return stride * element_bytes % 1024 == 0;
+}
+
+// The stride for a matrix that should stay dense where that does no harm.
 constexpr size_t PaddedStride(size_t cols, size_t element_bytes) {
-  return cols + (cols * element_bytes % 1024 == 0 ? kCacheLine / element_bytes : 0);
+  return cols + (CrowdsCacheSets(cols, element_bytes) ? kCacheLine / element_bytes : 0);
+}
+
+// The stride for a kernel's own buffer: an odd number of cache lines, which spreads a column over
+// all sets.
+constexpr size_t OddLineStride(size_t cols, size_t element_bytes) {
+  const size_t lines = DivideUp(cols * element_bytes, kCacheLine);
+  return (lines % 2 == 0 ? lines + 1 : lines) * (kCacheLine / element_bytes);
 }
 
 class Buffer {

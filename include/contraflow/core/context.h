@@ -5,6 +5,7 @@
 #define CONTRAFLOW_CORE_CONTEXT_H_
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -17,6 +18,7 @@
 #include "contraflow/core/cores.h"
 #include "contraflow/core/executor.h"
 #include "contraflow/core/float_mode.h"
+#include "contraflow/core/product_precision.h"
 #include "contraflow/core/profile.h"
 #include "contraflow/core/targets.h"
 #include "contraflow/core/thread_pool.h"
@@ -46,6 +48,13 @@ struct ScratchSize {
   size_t per_worker = 0;
 };
 
+// A place in the list of product kernels of one SIMD target. Only that target's code knows its
+// list, so the context's first product of each precision makes the choice.
+struct ProductKernelChoice {
+  int64_t target = 0;  // 0: not chosen yet
+  size_t index = 0;
+};
+
 // The part of a context that only ops and kernels touch.
 struct ContextState {
   void Reserve(ScratchSize size, size_t workers) {
@@ -65,6 +74,7 @@ struct ContextState {
 
   int64_t target = 0;
   Bf16Method bf16_method = Bf16Method::kAuto;
+  std::array<ProductKernelChoice, kProductPrecisions> product_kernels;
   // Ops only note the scratch that they would need. That is how memory is known beforehand.
   bool planning = false;
   ScratchSize scratch;

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "contraflow/core/unreachable.h"
 #include "hwy/base.h"
 
 namespace contraflow {
@@ -46,21 +47,60 @@ struct f16 {
   uint16_t bits;
 };
 
+// No switch over this has a default, so the compiler names each place that a new type must handle.
 enum class ElementType : uint8_t { kF32, kBF16, kF16 };
 
 template <class T>
 concept Element = std::same_as < std::remove_const_t<T>,
 float > || std::same_as<std::remove_const_t<T>, bf16> || std::same_as<std::remove_const_t<T>, f16>;
 
-template <Element T>
-inline constexpr ElementType kElementType = std::same_as<const T, const float>  ? ElementType::kF32
-                                            : std::same_as<const T, const bf16> ? ElementType::kBF16
-                                                                                : ElementType::kF16;
+namespace detail {
 
-constexpr size_t SizeOf(ElementType type) { return type == ElementType::kF32 ? 4 : 2; }
+constexpr ElementType TypeOf(const float* /*element*/) { return ElementType::kF32; }
+constexpr ElementType TypeOf(const bf16* /*element*/) { return ElementType::kBF16; }
+constexpr ElementType TypeOf(const f16* /*element*/) { return ElementType::kF16; }
+
+// Calls `function` with `bytes` as a pointer to elements of `type`.
+template <class Byte, class Function>
+HWY_INLINE auto VisitElements(ElementType type, Byte* bytes, const Function& function) {
+  constexpr bool kConst = std::is_const_v<Byte>;
+  switch (type) {
+    case ElementType::kF32:
+      return function(reinterpret_cast<std::conditional_t<kConst, const float, float>*>(bytes));
+    case ElementType::kBF16:
+      return function(reinterpret_cast<std::conditional_t<kConst, const bf16, bf16>*>(bytes));
+    case ElementType::kF16:
+      return function(reinterpret_cast<std::conditional_t<kConst, const f16, f16>*>(bytes));
+  }
+  Unreachable();
+}
+
+}  // namespace detail
+
+template <Element T>
+inline constexpr ElementType kElementType = detail::TypeOf(static_cast<const T*>(nullptr));
+
+constexpr size_t SizeOf(ElementType type) {
+  switch (type) {
+    case ElementType::kF32:
+      return 4;
+    case ElementType::kBF16:
+    case ElementType::kF16:
+      return 2;
+  }
+  detail::Unreachable();
+}
 
 constexpr const char* NameOf(ElementType type) {
-  return type == ElementType::kF32 ? "f32" : type == ElementType::kBF16 ? "bf16" : "f16";
+  switch (type) {
+    case ElementType::kF32:
+      return "f32";
+    case ElementType::kBF16:
+      return "bf16";
+    case ElementType::kF16:
+      return "f16";
+  }
+  detail::Unreachable();
 }
 
 // Reads the bits, because a host's -ffast-math folds std::isfinite to true.

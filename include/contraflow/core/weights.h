@@ -1,14 +1,29 @@
 // The matrix that a product or a lookup reads its weights from. It owns nothing, so it may lie in
-// a mapped file or in another library's memory.
+// a mapped file or in another library's memory, in the type and layout that it has there.
 
 #ifndef CONTRAFLOW_CORE_WEIGHTS_H_
 #define CONTRAFLOW_CORE_WEIGHTS_H_
 
 #include <cstddef>
+#include <cstdint>
+#include <span>
 
 #include "contraflow/core/any_view.h"
+#include "contraflow/core/error.h"
 
 namespace contraflow {
+
+// How weights [rows, cols] lie in memory. Those of a product are [out, in].
+enum class WeightsLayout : uint8_t {
+  kPlain,       // stored as [rows, cols]
+  kTransposed,  // stored as [cols, rows]
+};
+
+struct WeightsOptions {
+  WeightsLayout layout = WeightsLayout::kPlain;
+  // Row i of the weights is row_scales[i] times what is stored for it; empty: no scales.
+  std::span<const float> row_scales = {};
+};
 
 class Weights {
  public:
@@ -20,13 +35,26 @@ class Weights {
   template <Input T>
   Weights(const T& elements) : stored_(elements) {}  // NOLINT(google-explicit-constructor)
 
-  size_t rows() const { return stored_.rows(); }
-  size_t cols() const { return stored_.cols(); }
+  Weights(AnyConstView stored, const WeightsOptions& options) : stored_(stored), options_(options) {
+    detail::Require(row_scales().empty() || row_scales().size() == rows(), "Weights: there are ",
+                    row_scales().size(), " scales for ", rows(), " rows");
+  }
+
+  // The shape that ops see, whatever the layout.
+  size_t rows() const { return transposed() ? stored_.cols() : stored_.rows(); }
+  size_t cols() const { return transposed() ? stored_.rows() : stored_.cols(); }
   bool empty() const { return stored_.empty(); }
+
+  // The elements as they lie in memory, without their scales.
   AnyConstView stored() const { return stored_; }
+  WeightsLayout layout() const { return options_.layout; }
+  std::span<const float> row_scales() const { return options_.row_scales; }
 
  private:
+  bool transposed() const { return layout() == WeightsLayout::kTransposed; }
+
   AnyConstView stored_;
+  WeightsOptions options_;
 };
 
 }  // namespace contraflow

@@ -44,14 +44,14 @@ class Adapter {
 
   // u = dropout(x) A'
   Product Down(const Pass& pass, const Frame& frame, AnyConstView x, AnyView u) const {
-    return Product(Overwrite(u), IsBf16(x))
+    return Product(Overwrite(u), PrecisionOf(x))
         .Add(Plain(Dropped(pass, frame, x)), Transposed(a_->value()));
   }
 
   // dA = du' dropout(x)
   Product GradientOfA(const Pass& pass, const Frame& frame, AnyConstView x, AnyConstView du) const {
     if (!needs_input()) return {};
-    return Product(GradientOf(pass, a_), IsBf16(x))
+    return Product(GradientOf(pass, a_), PrecisionOf(x))
         .Add(Transposed(du), Plain(Dropped(pass, frame, x)));
   }
 
@@ -62,7 +62,8 @@ class Adapter {
   void AddInputGradient(const Pass& pass, AnyConstView du, AnyView dx) const {
     const Frame frame(pass, dx.rows());
     const AnyView ddropped = frame.BorrowF32(dx.cols());
-    LaunchProducts(pass.ctx, "LoraVJP", {Product(Overwrite(ddropped), false).Add(Plain(du), a())});
+    LaunchProducts(pass.ctx, "LoraVJP",
+                   {Product(Overwrite(ddropped), ProductPrecision::kF32).Add(Plain(du), a())});
     DropoutVJP(pass.ctx, dropout_.mask(pass), ddropped, Accumulate(dx));
   }
 

@@ -110,7 +110,7 @@ struct Projections {
     }
     products.Run(pass.ctx, "Lora");
     for (const auto& [linear, y] : parts) {
-      Product& product = products.Add(Product(Overwrite(y), IsBf16(x)));
+      Product& product = products.Add(Product(Overwrite(y), PrecisionOf(x)));
       product.bias = ValueOf(linear.bias_);
       product.residual = residual;
       product.Add(Plain(x), Transposed(linear.weight_->value()));
@@ -130,7 +130,7 @@ struct Projections {
   static void Backward(const Pass& pass, std::initializer_list<Part<AnyConstView>> parts,
                        AnyGradient dx) {
     const AnyConstView x = parts.begin()->linear.x_;
-    const bool narrow = IsBf16(x);
+    const auto narrow = PrecisionOf(x);
     const Frame frame(pass, x.rows());
     ProductList products;
     std::array<AnyView, 3> du;
@@ -191,7 +191,7 @@ inline void Linear::Backward(const Pass& pass, AnyConstView dy, AnyGradient dx) 
   open_.Close(pass, "Linear::Backward", dy, dx, needs_input());
   const detail::Frame frame(pass, dy.rows());
   // Rounding dy once is cheaper than rounding it in every product that packs it.
-  if (dropout_.active(pass) || (detail::IsBf16(x_) && !detail::IsBf16(dy))) {
+  if (dropout_.active(pass) || detail::PrecisionOf(x_) > detail::PrecisionOf(dy)) {
     const AnyView prepared = frame.Borrow(out());
     dropout_.active(pass) ? DropoutVJP(pass.ctx, dropout_.mask(pass), dy, Overwrite(prepared))
                           : Copy(pass.ctx, dy, prepared);

@@ -7,7 +7,9 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,6 +18,7 @@
 #include "contraflow/core/buffer.h"
 #include "contraflow/core/gradient.h"
 #include "contraflow/core/random.h"
+#include "contraflow/core/unreachable.h"
 #include "contraflow/core/weights.h"
 #include "contraflow/layers/unwritten.h"
 
@@ -50,14 +53,26 @@ struct Storage {
   std::byte* data = nullptr;
 };
 
+// Half a step beyond the largest finite number of `type`; none for f32, which holds every value.
+constexpr std::optional<float> OverflowLimit(ElementType type) {
+  switch (type) {
+    case ElementType::kF32:
+      return std::nullopt;
+    case ElementType::kBF16:
+      return 0x1.ffp127f;
+    case ElementType::kF16:
+      return 65520.0f;
+  }
+  Unreachable();
+}
+
 // Refuses finite values that `type` would round to infinity.
 inline void RequireInRange(const std::string& name, AnyConstView values, ElementType type) {
-  if (type == ElementType::kF32) return;
-  // Half a step beyond the largest finite number.
-  const float limit = type == ElementType::kF16 ? 65520.0f : 0x1.ffp127f;
+  const std::optional<float> limit = OverflowLimit(type);
+  if (!limit) return;
   for (size_t i = 0; i < values.size(); ++i) {
     const float value = values.Get(0, i);
-    Require(std::abs(value) < limit || !IsFinite(value), "parameter ", name,
+    Require(std::abs(value) < *limit || !IsFinite(value), "parameter ", name,
             " cannot be stored in ", NameOf(type), ": the value ", value, " is too large");
   }
 }
@@ -79,12 +94,31 @@ class Parameter {
   void set_learning_rate_multiplier(float value) { spec_.learning_rate_multiplier = value; }
   void set_decay_multiplier(float value) { spec_.decay_multiplier = value; }
 
-  // Dense. Always f32 unless frozen.
-  AnyView value() { return {value_.data, type_, rows(), cols(), cols()}; }
-  AnyConstView value() const { return {value_.data, type_, rows(), cols(), cols()}; }
+  // Dense. Always f32 unless frozen. A view that can write must not point at borrowed memory, so
+  // the first form copies that; to read without a copy, use the second form or weights().
+  AnyView value() {
+    if (borrowed()) CopyBorrowed();
+    return {value_.data, type_, rows(), cols(), cols()};
+  }
+  AnyConstView value() const {
+    return {borrowed() ? borrowed_ : value_.data, type_, rows(), cols(), cols()};
+  }
 
-  // The value as products and lookups read it.
+  // The value as products and lookups read it. This never copies.
   Weights weights() const { return value(); }
+
+  // Freezes the parameter, and makes `elements` its value without copying them. They must be dense
+  // and have its shape. They are only ever read: whatever changes the value takes a copy first.
+  // `owner` keeps them alive, and may be null if they outlive the parameter.
+  void Borrow(AnyConstView elements, std::shared_ptr<const void> owner) {
+    RequireBorrowable(elements);
+    value_ = {};
+    type_ = elements.type();
+    borrowed_ = elements.empty() ? nullptr : elements.data();
+    lender_ = std::move(owner);
+    Freeze();
+  }
+  bool borrowed() const { return borrowed_ != nullptr; }
 
   // Depends on the seed and the name alone.
   void Initialize(uint64_t seed) {
@@ -113,6 +147,8 @@ class Parameter {
   }
   void Unfreeze() {
     Convert(ElementType::kF32);
+    if (borrowed()) CopyBorrowed();
+    lender_ = nullptr;
     frozen_ = false;
   }
 
@@ -142,7 +178,7 @@ class Parameter {
  private:
   friend class Parameters;
 
-  bool allocated() const { return value_.block != nullptr; }
+  bool allocated() const { return value_.block != nullptr || borrowed(); }
 
   bool starts_at_zero() const {
     const Initializer& start = spec_.initializer;
@@ -158,14 +194,41 @@ class Parameter {
     return {reinterpret_cast<float*>(gradient_.data), has_gradient_ ? size() : 0};
   }
 
+  void RequireBorrowable(AnyConstView elements) const {
+    const auto require = [this](bool condition, const auto&... cause) {
+      detail::Require(condition, "parameter ", name(), " cannot borrow these elements: ", cause...);
+    };
+    require(elements.rows() == rows() && elements.cols() == cols(), "they are [", elements.rows(),
+            ", ", elements.cols(), "], not [", rows(), ", ", cols(), "]");
+    if (elements.empty()) return;
+    const std::byte* first = elements.data();
+    require(first != nullptr, "they have no memory");
+    require(elements.dense(), "there are gaps between their rows");
+    require(reinterpret_cast<uintptr_t>(first) % SizeOf(elements.type()) == 0,
+            "they are not aligned for ", NameOf(elements.type()));
+    const std::less<> before;
+    require(!value_.block || before(first, value_.data) ||
+                !before(first, value_.data + value().bytes()),
+            "they are its own");
+  }
+
+  // The lender stays, so that a mere call of value() leaves earlier views valid.
+  void CopyBorrowed() {
+    const size_t bytes = size() * SizeOf(type_);
+    value_ = detail::Storage(bytes);
+    std::copy_n(std::exchange(borrowed_, nullptr), bytes, value_.data);
+  }
+
   void Convert(ElementType type) {
     if (allocated() && type != type_) {
       detail::Storage converted(size() * SizeOf(type));
-      const AnyView from = value();
+      const AnyConstView from = std::as_const(*this).value();
       const AnyView to(converted.data, type, rows(), cols(), cols());
       detail::RequireInRange(name(), from, type);
       for (size_t i = 0; i < size(); ++i) to.Set(0, i, from.Get(0, i));
       value_ = std::move(converted);
+      borrowed_ = nullptr;
+      lender_ = nullptr;
     }
     type_ = type;
   }
@@ -175,7 +238,9 @@ class Parameter {
   bool frozen_ = false;
   bool has_gradient_ = false;
   bool reattachable_ = false;
-  detail::Storage value_;
+  detail::Storage value_;  // empty while the value is borrowed
+  const std::byte* borrowed_ = nullptr;
+  std::shared_ptr<const void> lender_;
   detail::Storage gradient_;
 };
 

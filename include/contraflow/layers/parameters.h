@@ -99,15 +99,13 @@ class Parameters {
   bool allocated() const { return !deferred_; }
 
   void Allocate() {
-    // Parameters get their memory in the order of the list.
-    const auto first_new = std::find_if(list_.begin(), list_.end(), [](const Parameter& parameter) {
-      return !parameter.allocated() && parameter.size() != 0;
+    const detail::Buffer* fresh = Provide(&Parameter::value_, [](const Parameter& parameter) {
+      return parameter.borrowed() ? 0 : parameter.value().bytes();
     });
-    Provide(&Parameter::value_,
-            [](const Parameter& parameter) { return parameter.value().bytes(); });
-    std::for_each(first_new, list_.end(), [](Parameter& parameter) {
-      if (!parameter.starts_at_zero()) detail::MarkValueUnwritten(parameter.value());
-    });
+    for (Parameter& parameter : list_) {
+      const bool is_fresh = fresh != nullptr && parameter.value_.block.get() == fresh;
+      if (is_fresh && !parameter.starts_at_zero()) detail::MarkValueUnwritten(parameter.value());
+    }
     deferred_ = false;
   }
 
@@ -153,15 +151,16 @@ class Parameters {
     detail::Require(found, "no parameter's name matches '", pattern, "'");
   }
 
-  // Gives one zeroed block to all parameters that lack this storage and need some.
+  // Gives one zeroed block to all parameters that lack this storage and need some. Returns that
+  // block, or null if none does.
   template <class Bytes>
-  void Provide(detail::Storage Parameter::*storage, const Bytes& bytes) {
+  const detail::Buffer* Provide(detail::Storage Parameter::*storage, const Bytes& bytes) {
     const auto missing = [&](const Parameter& parameter) {
       return (parameter.*storage).block ? 0 : detail::RoundUp(bytes(parameter), detail::kCacheLine);
     };
     size_t total = 0;
     for (const Parameter& parameter : list_) total += missing(parameter);
-    if (total == 0) return;
+    if (total == 0) return nullptr;
     const auto block = std::make_shared<detail::Buffer>(total);
     std::fill_n(block->data(), total, std::byte{0});
     size_t offset = 0;
@@ -170,6 +169,7 @@ class Parameters {
       if (share != 0) parameter.*storage = detail::Storage(block, offset);
       offset += share;
     }
+    return block.get();
   }
 
   std::deque<Parameter> list_;

@@ -89,7 +89,7 @@ class Head {
     CheckAliasing(pass.ctx, "Logits", {{"logits", logits}},
                   {{"hidden", hidden}, {"weight", weight}});
     const Frame frame(pass, hidden.rows());
-    Product product(Overwrite(logits), IsBf16(hidden));
+    Product product(Overwrite(logits), PrecisionOf(hidden));
     product.Add(Plain(hidden), Transposed(weight));
     if (adapter_)
       product.Add(Plain(Down(pass, frame, hidden)), Transposed(adapter_->b()->value()),

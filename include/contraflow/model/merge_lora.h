@@ -4,11 +4,14 @@
 #define CONTRAFLOW_MODEL_MERGE_LORA_H_
 
 #include <algorithm>
+#include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "contraflow/core/tensor.h"
+#include "contraflow/core/unreachable.h"
 #include "contraflow/layers/lora.h"
 #include "contraflow/layers/parameters.h"
 #include "contraflow/ops/elementwise.h"
@@ -16,24 +19,36 @@
 
 namespace contraflow::detail {
 
+// Whether a sum that is finite in f32 may well overflow `type`.
+constexpr bool HasNarrowRange(ElementType type) {
+  switch (type) {
+    case ElementType::kF32:
+    case ElementType::kBF16:
+      return false;
+    case ElementType::kF16:
+      return true;
+  }
+  Unreachable();
+}
+
 struct AdaptedWeight {
   Parameter& weight;
-  AnyConstView a;
-  AnyView b;
+  const Parameter& a;
+  Parameter& b;
   float scale;
 
   void AddAdapterTo(Context& ctx, AnyView sum) const {
-    LaunchProducts(ctx, "MergeLora",
-                   {Product(Accumulate(sum), false).Add(Plain(b), Plain(a), scale)});
+    Product product(Accumulate(sum), ProductPrecision::kF32);
+    LaunchProducts(ctx, "MergeLora", {product.Add(Plain(b.weights()), Plain(a.weights()), scale)});
   }
 
-  // bf16 has the range of f32, and needs no trial.
   void RequireRoomInType(Context& ctx) const {
-    if (weight.value().type() != ElementType::kF16) return;
+    const AnyConstView base = std::as_const(weight).value();
+    if (!HasNarrowRange(base.type())) return;
     Matrix<float> merged(weight.rows(), weight.cols());
-    Copy(ctx, weight.value(), merged);
+    Copy(ctx, base, merged);
     AddAdapterTo(ctx, merged);
-    RequireInRange(weight.name(), merged, ElementType::kF16);
+    RequireInRange(weight.name(), merged, base.type());
   }
 };
 
@@ -47,13 +62,21 @@ inline void MergeLora(Context& ctx, Parameters& parameters, const LoraOptions& l
   for (const Parameter& a : parameters) {
     if (!a.name().ends_with(kSuffix)) continue;
     const std::string layer = a.name().substr(0, a.name().size() - kSuffix.size());
-    adapted.push_back({parameters.at(layer + ".weight"), a.value(),
-                       parameters.at(layer + ".lora_B.weight").value(), lora.scale()});
+    adapted.push_back({.weight = parameters.at(layer + ".weight"),
+                       .a = a,
+                       .b = parameters.at(layer + ".lora_B.weight"),
+                       .scale = lora.scale()});
   }
   for (const AdaptedWeight& layer : adapted) layer.RequireRoomInType(ctx);
-  for (const AdaptedWeight& layer : adapted) {
-    layer.AddAdapterTo(ctx, layer.weight.value());
-    std::fill_n(layer.b.data(), layer.b.bytes(), std::byte{0});
+  // Borrowed values are copied here, so that running out of memory leaves nothing half merged.
+  std::vector<std::pair<AnyView, AnyView>> written;
+  written.reserve(adapted.size());
+  for (const AdaptedWeight& layer : adapted)
+    written.emplace_back(layer.weight.value(), layer.b.value());
+  for (size_t i = 0; i < adapted.size(); ++i) {
+    const auto& [weight, b] = written[i];
+    adapted[i].AddAdapterTo(ctx, weight);
+    std::fill_n(b.data(), b.bytes(), std::byte{0});
   }
 }
 

@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "contraflow/core/attention_options.h"
 #include "contraflow/ops/check.h"
 #include "contraflow/simd/args/attention.h"
 #include "contraflow/simd/launch.h"

@@ -41,13 +41,17 @@ void CheckBatchedShapes(const char* op, const A& a, const B& b, const Y& y) {
 
 inline Operand FirstItem(AnyConstView stack, size_t items, bool transposed) {
   const size_t rows = stack.rows() / items;
-  return {stack.Rows(0, rows), transposed, rows * stack.stride()};
+  const AnyConstView first = stack.Rows(0, rows);
+  const size_t step = rows * stack.stride();
+  return transposed ? Transposed(first, step) : Plain(first, step);
 }
 
-inline Product ItemProduct(AnyGradient out, size_t items, bool narrow, Operand a, Operand b,
-                           float scale) {
+inline Product ItemProduct(AnyGradient out, size_t items, ProductPrecision precision,
+                           const Operand& a, const Operand& b, float scale) {
   out.view = out.view.Rows(0, out.view.rows() / items);
-  return Product(out, narrow).Add(a, b, scale).Batched(items, out.view.rows() * out.view.stride());
+  return Product(out, precision)
+      .Add(a, b, scale)
+      .Batched(items, out.view.rows() * out.view.stride());
 }
 
 }  // namespace detail
@@ -63,7 +67,7 @@ requires(Output<Y> && sizeof...(Tag) <= 1) void BatchedMatMul(Runner auto&& ctx,
   const size_t items = y.extent(0);
   if (items == 0) return;
   detail::LaunchProducts(ctx, "BatchedMatMul",
-                         {detail::ItemProduct(Overwrite(y), items, detail::IsBf16(a),
+                         {detail::ItemProduct(Overwrite(y), items, detail::PrecisionOf(a),
                                               detail::FirstItem(a, items, false),
                                               detail::FirstItem(b, items, kTransposeB), scale)});
 }
@@ -84,8 +88,9 @@ requires(sizeof...(Tag) <= 1) void BatchedMatMulVJP(Runner auto&& ctx, float sca
   const auto item = [items](AnyConstView stack, bool transposed) {
     return detail::FirstItem(stack, items, transposed);
   };
-  const auto product = [&](AnyGradient out, detail::Operand left, detail::Operand right) {
-    return detail::ItemProduct(out, items, detail::IsBf16(a), left, right, scale);
+  const auto product = [&](AnyGradient out, const detail::Operand& left,
+                           const detail::Operand& right) {
+    return detail::ItemProduct(out, items, detail::PrecisionOf(a), left, right, scale);
   };
   detail::LaunchProducts(ctx, "BatchedMatMulVJP",
                          {product(da, item(dy, false), item(b, !kTransposeB)),

@@ -44,19 +44,27 @@ namespace contraflow::detail {
 struct Argument {
   Argument(const char* label, AnyConstView elements) : name(label), view(elements) {}
   template <std::same_as<Weights> W>
-  Argument(const char* label, const W& weights) : name(label), view(weights.stored()) {}
+  Argument(const char* label, const W& weights)
+      : name(label),
+        view(weights.stored()),
+        scales(weights.row_scales()),
+        transposed(weights.layout() == WeightsLayout::kTransposed) {}
   template <size_t kRows, size_t kCols>
   Argument(const char* label, const Gradient<kRows, kCols>& gradient)
       : name(label),
         view(gradient.wanted() ? gradient.view : AnyView()),
         absent(!gradient.wanted()) {}
 
-  std::string Describe() const {
-    return Concat(name, " is [", view.rows(), ", ", view.cols(), "]");
-  }
+  // The shape that the op sees.
+  size_t rows() const { return transposed ? view.cols() : view.rows(); }
+  size_t cols() const { return transposed ? view.rows() : view.cols(); }
+
+  std::string Describe() const { return Concat(name, " is [", rows(), ", ", cols(), "]"); }
 
   const char* name;
-  AnyConstView view;
+  AnyConstView view;  // as stored
+  std::span<const float> scales;
+  bool transposed = false;
   bool absent = false;
 };
 
@@ -70,7 +78,7 @@ enum class Extent : uint8_t { kRows, kCols };
 inline void CheckExtent(const char* op, Extent a_extent, const Argument& a, Extent b_extent,
                         const Argument& b) {
   const auto size = [](Extent extent, const Argument& of) {
-    return extent == Extent::kRows ? of.view.rows() : of.view.cols();
+    return extent == Extent::kRows ? of.rows() : of.cols();
   };
   const auto word = [](Extent extent) { return extent == Extent::kRows ? "rows" : "columns"; };
   if (a.absent || b.absent || size(a_extent, a) == size(b_extent, b)) return;
@@ -79,12 +87,11 @@ inline void CheckExtent(const char* op, Extent a_extent, const Argument& a, Exte
 }
 
 inline void CheckVector(const char* op, const Argument& a) {
-  if (!a.absent && a.view.rows() != 1)
-    Fail(op, ": ", a.name, " must be a vector, but ", a.Describe());
+  if (!a.absent && a.rows() != 1) Fail(op, ": ", a.name, " must be a vector, but ", a.Describe());
 }
 
 inline void CheckCount(const char* op, const char* name, size_t count, const Argument& rows_of) {
-  if (rows_of.absent || count == rows_of.view.rows()) return;
+  if (rows_of.absent || count == rows_of.rows()) return;
   Fail(op, ": there must be as many ", name, " as ", rows_of.name, " has rows, but there are ",
        count, " and ", rows_of.Describe());
 }
@@ -137,6 +144,8 @@ inline void CheckAliasing(Context& ctx, const char* op, std::initializer_list<Ar
   const auto refuse_overlap = [op](const Argument& output, const Argument& other) {
     Require(!Overlap(output.view, other.view), op, ": ", output.name,
             " must not share elements with ", other.name);
+    Require(other.scales.empty() || !Overlap(output.view, AsRow(other.scales)), op, ": ",
+            output.name, " must not share elements with the scales of ", other.name);
   };
   for (const Argument& output : outputs) {
     for (const Argument* other = outputs.begin(); other != &output; ++other)

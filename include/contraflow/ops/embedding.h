@@ -1,13 +1,16 @@
 // y[t] = scale * table[tokens[t]]. Learned positions are the same lookup, added to what is there.
-// No output may share elements with anything.
+// The table is any Input, or Weights. No output may share elements with anything.
 
 #ifndef CONTRAFLOW_OPS_EMBEDDING_H_
 #define CONTRAFLOW_OPS_EMBEDDING_H_
 
+#include <concepts>
 #include <cstddef>
 #include <span>
 
+#include "contraflow/core/embedding_options.h"
 #include "contraflow/core/tokens.h"
+#include "contraflow/core/weights.h"
 #include "contraflow/ops/check.h"
 #include "contraflow/simd/args/embedding.h"
 #include "contraflow/simd/launch.h"
@@ -40,30 +43,35 @@ void LookupVJP(Runner auto& ctx, const char* op, const char* what, const Embeddi
 
 }  // namespace detail
 
-void Embedding(Runner auto&& ctx, const Input auto& table, std::span<const Token> tokens,
-               Output auto&& y, const EmbeddingOptions& options = {}) {
+void Embedding(Runner auto&& ctx, const std::convertible_to<Weights> auto& table,
+               std::span<const Token> tokens, Output auto&& y,
+               const EmbeddingOptions& options = {}) {
   CONTRAFLOW_CHECK_EXTENT("Embedding", Cols, y, Cols, table);
-  detail::Lookup(ctx, "Embedding", "token", {table, tokens, Overwrite(y), options.scale});
+  detail::Lookup(ctx, "Embedding", "token",
+                 {.table = table, .tokens = tokens, .y = Overwrite(y), .scale = options.scale});
 }
 
 void EmbeddingVJP(Runner auto&& ctx, std::span<const Token> tokens, const Input auto& dy,
                   GradientOutput auto dtable, const EmbeddingOptions& options = {}) {
   CONTRAFLOW_CHECK_EXTENT("EmbeddingVJP", Cols, dy, Cols, dtable);
-  detail::LookupVJP(ctx, "EmbeddingVJP", "token", {tokens, dy, dtable, options});
+  detail::LookupVJP(ctx, "EmbeddingVJP", "token",
+                    {.tokens = tokens, .dy = dy, .dtable = dtable, .options = options});
 }
 
 // x[t] += table[positions[t]]
-void AddPositions(Runner auto&& ctx, const Input auto& table, std::span<const int32_t> positions,
-                  Output auto&& x) {
+void AddPositions(Runner auto&& ctx, const std::convertible_to<Weights> auto& table,
+                  std::span<const int32_t> positions, Output auto&& x) {
   CONTRAFLOW_CHECK_EXTENT("AddPositions", Cols, x, Cols, table);
-  detail::Lookup(ctx, "AddPositions", "position", {table, positions, Accumulate(x), 1});
+  detail::Lookup(ctx, "AddPositions", "position",
+                 {.table = table, .tokens = positions, .y = Accumulate(x)});
 }
 
 // The gradient of x passes through unchanged.
 void AddPositionsVJP(Runner auto&& ctx, std::span<const int32_t> positions, const Input auto& dx,
                      GradientOutput auto dtable) {
   CONTRAFLOW_CHECK_EXTENT("AddPositionsVJP", Cols, dx, Cols, dtable);
-  detail::LookupVJP(ctx, "AddPositionsVJP", "position", {positions, dx, dtable, {}});
+  detail::LookupVJP(ctx, "AddPositionsVJP", "position",
+                    {.tokens = positions, .dy = dx, .dtable = dtable});
 }
 
 }  // namespace contraflow

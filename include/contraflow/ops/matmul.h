@@ -16,8 +16,6 @@
 namespace contraflow {
 namespace detail {
 
-inline bool IsBf16(AnyConstView view) { return view.type() == ElementType::kBF16; }
-
 void LaunchProducts(Runner auto& ctx, const char* op, std::initializer_list<Product> products) {
   Launch(ctx, op, ProductsArgs{{products.begin(), products.size()}});
 }
@@ -32,7 +30,7 @@ void MatMul(Runner auto& ctx, const Input auto& w, AnyConstView bias, const Inpu
   CONTRAFLOW_CHECK_EXTENT("MatMul", Rows, y, Rows, x);
   CONTRAFLOW_CHECK_EXTENT("MatMul", Cols, y, Rows, w);
   CheckAliasing(ctx, "MatMul", {{"y", y}}, {{"w", w}, {"bias", bias}, {"x", x}});
-  Product product(Overwrite(y), IsBf16(x));
+  Product product(Overwrite(y), PrecisionOf(x));
   product.bias = bias;
   LaunchProducts(ctx, "MatMul", {product.Add(Plain(x), Transposed(w))});
 }
@@ -61,7 +59,7 @@ void MatMulVJP(Runner auto&& ctx, const Input auto& w, const Input auto& x, cons
   using detail::Plain, detail::Product, detail::Transposed;
   detail::CheckAliasing(ctx, "MatMulVJP", {{"dw", dw}, {"dbias", dbias}, {"dx", dx}},
                         {{"w", w}, {"x", x}, {"dy", dy}});
-  const bool narrow = detail::IsBf16(x);
+  const auto narrow = detail::PrecisionOf(x);
   detail::LaunchProducts(ctx, "MatMulVJP",
                          {Product(dx, narrow).Add(Plain(dy), Plain(w)),
                           Product(dw, narrow).Add(Transposed(dy), Plain(x))});

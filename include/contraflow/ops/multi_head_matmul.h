@@ -74,7 +74,7 @@ HeadWeights CheckedHeads(const char* op, const W& w, const X& x, const Y& y) {
 void HeadProducts(Runner auto& ctx, const char* op, const HeadWeights& h, AnyConstView bias,
                   AnyConstView x, AnyView y) {
   CheckAliasing(ctx, op, {{"y", y}}, {{"w", h.w}, {"bias", bias}, {"x", x}});
-  Product product(Overwrite(y.Columns(0, h.out())), IsBf16(x));
+  Product product(Overwrite(y.Columns(0, h.out())), PrecisionOf(x));
   product.bias = bias;
   product.Add(Plain(x.Columns(0, h.in()), h.in()),
               Transposed(h.w.Rows(0, h.out()), h.out() * h.w.stride()));
@@ -90,10 +90,10 @@ void HeadProductsVJP(Runner auto& ctx, const char* op, const HeadWeights& h, Any
   const AnyConstView dy_head = dy.Columns(0, h.out());
   LaunchProducts(
       ctx, op,
-      {Product(dx, IsBf16(x))
+      {Product(dx, PrecisionOf(x))
            .Add(Plain(dy_head, h.y_step()), Plain(h.w.Rows(0, h.out()), h.out() * h.w.stride()))
            .Batched(h.heads, h.in()),
-       Product(dw, IsBf16(x))
+       Product(dw, PrecisionOf(x))
            .Add(Transposed(dy_head, h.y_step()), Plain(x.Columns(0, h.in()), h.in()))
            .Batched(h.heads, h.out() * dw.view.stride())});
   LaunchBiasVJP(ctx, dy, dbias);

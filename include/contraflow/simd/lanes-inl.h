@@ -58,10 +58,18 @@ struct Lanes {
     const hn::Rebind<LaneType<T>, D> stored;
     auto* to = reinterpret_cast<LaneType<T>*>(array + at);
     if constexpr (std::is_same_v<T, float>) {
-      kTail ? hn::StoreN(values, stored, to, count) : hn::StoreU(values, stored, to);
+      StoreRaw(values, stored, to);
     } else {
-      const auto raw = hn::DemoteTo(stored, values);
-      kTail ? hn::StoreN(raw, stored, to, count) : hn::StoreU(raw, stored, to);
+      StoreRaw(hn::DemoteTo(stored, values), stored, to);
+    }
+  }
+
+  template <class Stored>
+  HWY_INLINE void StoreRaw(hn::Vec<Stored> raw, Stored stored, hn::TFromD<Stored>* to) const {
+    if constexpr (kTail) {
+      hn::StoreN(raw, stored, to, count);
+    } else {
+      hn::StoreU(raw, stored, to);
     }
   }
 

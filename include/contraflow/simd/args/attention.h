@@ -6,35 +6,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
-#include "contraflow/core/keeping_span.h"
-#include "contraflow/core/random.h"
+#include "contraflow/core/attention_options.h"
 #include "contraflow/core/segments.h"
 #include "contraflow/simd/args/common.h"
 
-namespace contraflow {
-
-struct AttentionOptions {
-  size_t heads = 1;  // of the queries; the number of KV heads follows from the widths
-  bool causal = true;
-  float scale = 0;  // 0: 1 / sqrt(head size)
-  // A query sees only keys less than this far from its own position; 0: no limit.
-  size_t window = 0;
-  float softcap = 0;  // scaled scores become cap * tanh(scores / cap); 0: none
-  // On the probabilities. The mask's row is query row * heads + head; its column is the key's index
-  // in its sequence.
-  DropoutMask dropout = {};
-  // The sequences among the query rows; empty: all rows are one.
-  detail::KeepingSpan<Segment> segments = {};
-  // The same sequences among the key rows, if they lie elsewhere or have other lengths. The last
-  // query of a sequence has the position of its last key.
-  detail::KeepingSpan<Segment> key_segments = {};
-  // [query rows, keys of the longest sequence], the same for all heads; zero hides a key.
-  MatrixView<const uint8_t> mask = {};
-};
-
-namespace detail {
+namespace contraflow::detail {
 
 // A sequence's rows among the queries and among the keys.
 struct Sequence {
@@ -50,8 +27,8 @@ struct Sequence {
 struct AttentionShape {
   static constexpr size_t kMaxQueryBlock = 128;
   static constexpr size_t kKeyBlock = 96;
-  // Tiles have a column for each query. An odd number of cache lines spreads them over all sets.
-  static constexpr size_t kTileStride = kMaxQueryBlock + 16;
+  // Tiles have a column for each query.
+  static constexpr size_t kTileStride = OddLineStride(kMaxQueryBlock, sizeof(float));
 
   AnyConstView q, k, v;
   AttentionOptions options;  // with the scale filled in
@@ -82,8 +59,8 @@ struct AttentionShape {
   // The window, or a distance that no pair exceeds.
   size_t reach() const { return std::min(options.window - 1, q.rows() + k.rows()) + 1; }
 
-  // Rows of a head are padded to an odd number of cache lines, and to whole vectors of any length.
-  size_t head_stride() const { return RoundUp(head_size(), 64) + 16; }
+  // Rows of a head are padded to whole vectors of any length.
+  size_t head_stride() const { return OddLineStride(RoundUp(head_size(), 64), sizeof(float)); }
 
   // Useful flops of one product over all visible pairs.
   double ProductFlops() const {
@@ -104,11 +81,18 @@ struct AttentionShape {
   // A block of queries or keys of one head fits in this many floats, either way round.
   size_t head_block_floats() const { return head_stride() * kTileStride; }
   static constexpr size_t kTileFloats = kMaxQueryBlock * kTileStride;
+};
 
-  size_t WorkerBytes(size_t head_blocks, size_t tiles) const {
-    return head_blocks * BytesFor<float>(head_block_floats()) +
-           tiles * BytesFor<float>(kTileFloats) + 8 * BytesFor<float>(kTileStride);
-  }
+// What hides or drops the scores of one tile.
+struct TileMaskScratch {
+  explicit TileMaskScratch(ScratchCursor& scratch)
+      : rows(scratch.Take(AttentionShape::kTileFloats)),
+        given(scratch.Take(AttentionShape::kTileFloats)),
+        low_bits(scratch.Take<uint32_t>(AttentionShape::kTileStride)),
+        high_bits(scratch.Take<uint32_t>(AttentionShape::kTileStride)) {}
+
+  float *rows, *given;             // the caller's mask, and its transpose
+  uint32_t *low_bits, *high_bits;  // each query's key for dropout
 };
 
 struct QueryBlock {
@@ -117,13 +101,36 @@ struct QueryBlock {
 };
 
 struct AttentionArgs : AttentionShape {
+  struct Shared {
+    Shared(ScratchCursor& scratch, const AttentionShape& shape)
+        : blocks(scratch.Take<QueryBlock>(shape.q.rows())) {}
+
+    QueryBlock* blocks;
+  };
+
+  struct PerWorker {
+    PerWorker(ScratchCursor& scratch, const AttentionShape& shape)
+        : q_columns(scratch.Take(shape.head_block_floats())),
+          outputs(scratch.Take(shape.head_block_floats())),
+          head_buffer(scratch.Take(shape.head_block_floats())),
+          tile(scratch.Take(kTileFloats)),
+          tile_buffer(scratch.Take(kTileFloats)),
+          mask(scratch),
+          maxima(scratch.Take(kTileStride)),
+          sums(scratch.Take(kTileStride)) {}
+
+    float *q_columns, *outputs, *head_buffer, *tile, *tile_buffer;
+    TileMaskScratch mask;
+    float *maxima, *sums;
+  };
+
   AnyView out;
   AnyView log_sum_exp;  // [query rows, heads] in f32, or empty
 
   ScratchSize scratch(size_t /*workers*/) const {
-    return {BytesFor<QueryBlock>(q.rows()), WorkerBytes(3, 4)};
+    return {.shared = BytesOf<Shared>(*this), .per_worker = BytesOf<PerWorker>(*this)};
   }
-  Work work() const { return {2 * ProductFlops(), 0}; }
+  Work work() const { return {.flops = 2 * ProductFlops()}; }
 };
 
 // A task of the backward pass: some (query block, head) units of one sequence and KV head, with its
@@ -139,10 +146,47 @@ struct AttentionSlice {
 };
 
 struct AttentionVJPArgs : AttentionShape {
+  // One wave of slices, and the sums that pass from one wave to the next.
+  struct Shared {
+    Shared(ScratchCursor& scratch, const AttentionVJPArgs& args, size_t workers)
+        : slices(scratch.Take<AttentionSlice>(SlicesPerWave(workers))),
+          run_starts(scratch.Take<size_t>(SlicesPerWave(workers) + 1)),
+          order(scratch.Take<size_t>(SlicesPerWave(workers))),
+          sums(scratch.Take(args.WaveFloats(workers))),
+          carried_in(scratch.Take(args.LongestKeys() * args.sum_stride())),
+          carried_out(scratch.Take(args.LongestKeys() * args.sum_stride())) {}
+
+    AttentionSlice* slices;
+    size_t *run_starts, *order;
+    float *sums, *carried_in, *carried_out;
+  };
+
+  struct PerWorker {
+    PerWorker(ScratchCursor& scratch, const AttentionVJPArgs& args)
+        : head_buffer(scratch.Take(args.head_block_floats())),
+          dq(scratch.Take(args.head_block_floats())),
+          tile(scratch.Take(kTileFloats)),
+          dtile(scratch.Take(kTileFloats)),
+          tile_buffer(scratch.Take(kTileFloats)),
+          log_sum_exps(scratch.Take(kTileStride)),
+          deltas(scratch.Take(kTileStride)),
+          mask(scratch),
+          q_columns(scratch.Take(args.head_block_floats())),
+          q_rows(scratch.Take(args.head_block_floats())),
+          dout_columns(scratch.Take(args.head_block_floats())),
+          dout_rows(scratch.Take(args.head_block_floats())),
+          key_total(scratch.Take(args.sum_stride())) {}
+
+    float *head_buffer, *dq, *tile, *dtile, *tile_buffer, *log_sum_exps, *deltas;
+    TileMaskScratch mask;
+    float *q_columns, *q_rows, *dout_columns, *dout_rows;
+    float* key_total;  // dK then dV of one key, over all slices
+  };
+
   AnyConstView out, log_sum_exp, dout;
   AnyGradient dq, dk, dv;
 
-  size_t sum_stride() const { return 2 * RoundUp(head_size(), 16); }
+  size_t sum_stride() const { return 2 * RoundUp(head_size(), kFloatsPerLine); }
 
   size_t LongestKeys() const {
     size_t longest = 0;
@@ -158,16 +202,11 @@ struct AttentionVJPArgs : AttentionShape {
   }
 
   ScratchSize scratch(size_t workers) const {
-    const size_t carried = 2 * BytesFor<float>(LongestKeys() * sum_stride());
-    return {BytesFor<AttentionSlice>(SlicesPerWave(workers)) +
-                2 * BytesFor<size_t>(SlicesPerWave(workers) + 1) +
-                BytesFor<float>(WaveFloats(workers)) + carried,
-            WorkerBytes(6, 5)};
+    return {.shared = BytesOf<Shared>(*this, workers), .per_worker = BytesOf<PerWorker>(*this)};
   }
-  Work work() const { return {4 * ProductFlops(), 0}; }
+  Work work() const { return {.flops = 4 * ProductFlops()}; }
 };
 
-}  // namespace detail
-}  // namespace contraflow
+}  // namespace contraflow::detail
 
 #endif  // CONTRAFLOW_SIMD_ARGS_ATTENTION_H_

@@ -4,43 +4,54 @@
 #define CONTRAFLOW_SIMD_ARGS_EMBEDDING_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
+#include "contraflow/core/embedding_options.h"
 #include "contraflow/core/tokens.h"
 #include "contraflow/simd/args/common.h"
+#include "contraflow/simd/args/operand.h"
 
-namespace contraflow {
+namespace contraflow::detail {
 
-struct EmbeddingOptions {
-  float scale = 1;
-  Token padding_token = -1;  // this row gets no gradient; -1: none
+// Each worker's f32 copy of one row of the table, or of its gradient.
+struct TableRowScratch {
+  TableRowScratch(ScratchCursor& scratch, size_t cols) : row(scratch.Take(cols)) {}
+
+  float* row;
 };
 
-namespace detail {
-
 struct EmbeddingArgs {
-  AnyConstView table;
+  Weights table;
   std::span<const Token> tokens;
   AnyGradient y;
-  float scale;
+  float scale = 1;
 
-  ScratchSize scratch(size_t /*workers*/) const { return {0, 3 * BytesFor<float>(table.cols())}; }
+  ScratchSize scratch(size_t /*workers*/) const {
+    return {.per_worker = BytesOf<TableRowScratch>(table.cols())};
+  }
   Work work() const { return Traffic({y.view, y.view}); }
 };
 
 struct EmbeddingVJPArgs {
+  struct Shared {
+    Shared(ScratchCursor& scratch, size_t count) : uses(scratch.Take<uint64_t>(count)) {}
+
+    uint64_t* uses;  // each token with its row of dy, to be sorted
+  };
+
   std::span<const Token> tokens;
   AnyConstView dy;
   AnyGradient dtable;
-  EmbeddingOptions options;
+  EmbeddingOptions options = {};
 
   ScratchSize scratch(size_t /*workers*/) const {
-    return {BytesFor<uint64_t>(tokens.size()), 3 * BytesFor<float>(dy.cols())};
+    return {.shared = BytesOf<Shared>(tokens.size()),
+            .per_worker = BytesOf<TableRowScratch>(dy.cols())};
   }
   Work work() const { return Traffic({dy, dy}); }
 };
 
-}  // namespace detail
-}  // namespace contraflow
+}  // namespace contraflow::detail
 
 #endif  // CONTRAFLOW_SIMD_ARGS_EMBEDDING_H_

@@ -38,7 +38,7 @@ struct HeadLossArgs {
     const bool capped = targets.options.softcap != 0;
     return {BytesFor<float>(rows * logit_stride()) + gathered + BytesFor<size_t>(rows) +
                 BytesFor<double>(rows),
-            std::max({GemmBlocks::kWorkerBytes, capped ? targets.row_scratch(w.rows()) : 0,
+            std::max({ProductScratchBytes(), capped ? targets.row_scratch(w.rows()) : 0,
                       3 * BytesFor<float>(std::max(x.cols(), u.cols()))})};
   }
 

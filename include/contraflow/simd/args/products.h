@@ -3,29 +3,29 @@
 #ifndef CONTRAFLOW_SIMD_ARGS_PRODUCTS_H_
 #define CONTRAFLOW_SIMD_ARGS_PRODUCTS_H_
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <span>
 
-#include "contraflow/core/weights.h"
+#include "contraflow/core/product_precision.h"
+#include "contraflow/core/unreachable.h"
 #include "contraflow/simd/args/common.h"
+#include "contraflow/simd/args/operand.h"
+#include "contraflow/simd/args/product_blocks.h"
 
 namespace contraflow::detail {
 
-struct Operand {
-  AnyConstView view;
-  bool transposed = false;
-  size_t step = 0;  // elements from one item of a batch to the next
-
-  size_t rows() const { return transposed ? view.cols() : view.rows(); }
-  size_t cols() const { return transposed ? view.rows() : view.cols(); }
-};
-
-inline Operand Plain(const Weights& matrix, size_t step = 0) {
-  return {matrix.stored(), false, step};
-}
-inline Operand Transposed(const Weights& matrix, size_t step = 0) {
-  return {matrix.stored(), true, step};
+// The precision of the products that take the activations `x`.
+inline ProductPrecision PrecisionOf(AnyConstView x) {
+  switch (x.type()) {
+    case ElementType::kBF16:
+      return ProductPrecision::kBF16;
+    case ElementType::kF32:
+    case ElementType::kF16:
+      return ProductPrecision::kF32;
+  }
+  Unreachable();
 }
 
 // scale * a b
@@ -40,17 +40,21 @@ struct Product {
   static constexpr size_t kMaxTerms = 6;  // Q, K and V, each with an adapter
 
   Product() = default;
-  Product(AnyGradient destination, bool bf16_activations)
-      : out(destination), narrow(bf16_activations) {}
+  Product(AnyGradient destination, ProductPrecision allowed)
+      : out(destination), precision(allowed) {}
 
-  Product& Add(Operand a, Operand b, float scale = 1) {
-    terms.at(term_count++) = {a, b, scale};
+  Product& Add(const Operand& a, const Operand& b, float scale = 1) {
+    terms.at(term_count++) = {.a = a, .b = b, .scale = scale};
     return *this;
   }
 
   // Repeats it for `items` steps of the operands. Without an `output_step`, the items are summed.
   Product& Batched(size_t items, size_t output_step) {
-    (output_step == 0 ? summed_items : separate_items) = items;
+    if (output_step == 0) {
+      summed_items = items;
+    } else {
+      separate_items = items;
+    }
     out_step = output_step;
     return *this;
   }
@@ -68,7 +72,7 @@ struct Product {
   }
 
   AnyGradient out;
-  bool narrow = false;    // operands may be rounded to bf16
+  ProductPrecision precision = ProductPrecision::kF32;
   AnyConstView bias;      // the rows of separate items side by side
   AnyConstView residual;  // not with an accumulating `out`
   std::array<Term, kMaxTerms> terms;
@@ -78,30 +82,21 @@ struct Product {
   size_t out_step = 0;
 };
 
-// The table of block sizes. Depths are in 32-bit words: an f32 or a pair of bf16.
-struct GemmBlocks {
-  static constexpr size_t kTileRows = 6;
-  static constexpr size_t kDepth = 384;
-  // Half the second-level cache of a CPU with AVX-512. Narrower targets use half of this.
-  static constexpr size_t kPackedB = size_t{128} * 1024;
-  static constexpr size_t kMaxCols = 1024;
-  // Rows of A that are packed at once: whole tiles and whole cache lines.
-  static constexpr size_t kRunRows = 48;
-  static constexpr size_t kPackedA = 80 * (kDepth + 16);  // with the padding of the widest vectors
-  static constexpr size_t kStaging = 16 * kDepth;         // rows of B on their way to be transposed
-  static constexpr size_t kSums = size_t{128} * 1024;     // f32 sums for an output of another type
-  static constexpr size_t kFewRows = 3;                   // up to here, dot products beat packing
-
-  static constexpr size_t kWorkerBytes =
-      sizeof(float) * (kPackedB + kPackedA + kStaging + kSums + kMaxCols);
-};
+// What each worker needs to run products, on any target.
+inline size_t ProductScratchBytes() {
+  size_t bytes = 0;
+  for (const BlockSizes& blocks : kBlockSizes)
+    bytes =
+        std::max({bytes, BytesOf<PackingScratch>(blocks), BytesOf<DotScratch>(blocks.max_cols)});
+  return bytes;
+}
 
 struct ProductsArgs {
   static constexpr size_t kMaxProducts = 16;
 
   std::span<const Product> products;
 
-  ScratchSize scratch(size_t /*workers*/) const { return {0, GemmBlocks::kWorkerBytes}; }
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = ProductScratchBytes()}; }
   Work work() const {
     Work sum;
     for (const Product& product : products) sum.flops += 2 * product.multiply_adds();

@@ -23,12 +23,12 @@ CONTRAFLOW_BEGIN_KERNELS
 // The softmax of a block of queries so far.
 class RunningSoftmax {
  public:
-  RunningSoftmax(const QueryHead& block, ScratchCursor& scratch)
+  RunningSoftmax(const QueryHead& block, const AttentionArgs::PerWorker& buffers)
       : queries_(block.queries.size()),
         head_size_(block.shape.head_size()),
         softcap_(block.shape.options.softcap),
-        max_(scratch.Take(kTileStride)),
-        sum_(scratch.Take(kTileStride)) {
+        max_(buffers.maxima),
+        sum_(buffers.sums) {
     std::fill_n(max_, kTileStride, kScoreFloor);
     std::fill_n(sum_, kTileStride, 0.0f);
   }
@@ -93,29 +93,25 @@ class RunningSoftmax {
   float *max_, *sum_;
 };
 
-template <class Format, class D>
+template <class Kernel, class D>
 HWY_NOINLINE void AttendBlock(D d, const AttentionArgs& args, const QueryHead& block,
                               ScratchCursor scratch) {
   const size_t size = args.head_size(), queries = block.queries.size();
-  float* q_columns = scratch.Take(args.head_block_floats());
-  float* outputs = scratch.Take(args.head_block_floats());
-  float* buffer = scratch.Take(args.head_block_floats());
-  float* tile = scratch.Take(AttentionShape::kTileFloats);
-  float* tile_buffer = scratch.Take(AttentionShape::kTileFloats);
-  TileMask mask(block, scratch);
-  const RunningSoftmax softmax(block, scratch);
+  const AttentionArgs::PerWorker buffers(scratch, args);
+  float *outputs = buffers.outputs, *buffer = buffers.head_buffer, *tile = buffers.tile;
+  TileMask mask(block, buffers.mask);
+  const RunningSoftmax softmax(block, buffers);
 
-  const Panels q = PackQueries<Format>(d, block.Of(args.q), q_columns, buffer);
+  const Panels q = PackQueries<Kernel>(d, block.Of(args.q), buffers.q_columns, buffer);
   bool started = false;
-  ForKeyBlocks(block, [&](Range keys, Range next) HWY_ATTR {
+  ForKeyBlocks<Kernel>(block, [&](Range keys, Range next) HWY_ATTR {
     if (!mask.Select(d, keys)) return;
-    const Broadcasts k =
-        AlongRows<Format>(d, block.KeysOf(args.k, keys), buffer, args.head_stride());
-    MultiplyQueries<Format>(d, k, q, keys.size(), queries, size, tile, args.options.scale, false,
-                            block.KeysOf(args.v, keys));
+    const AnyConstView k = block.KeysOf(args.k, keys), v = block.KeysOf(args.v, keys);
+    MultiplyQueries<Kernel>(d, Kernel::PackLeft(d, k, buffer, args.head_stride()), q, keys.size(),
+                            queries, size, {.data = tile, .scale = args.options.scale}, v);
     softmax.Take(d, mask, keys.size(), tile, started ? outputs : nullptr);
-    MultiplyDownKeys<Format>(d, block.KeysOf(args.v, keys), tile, queries, outputs, started, buffer,
-                             tile_buffer, 1, block.KeysOf(args.k, next));
+    MultiplyDownKeys<Kernel>(d, v, tile, queries, {.data = outputs, .add = started}, buffer,
+                             buffers.tile_buffer, block.KeysOf(args.k, next));
     started = true;
   });
   if (!started) std::fill_n(outputs, size * kTileStride, 0.0f);
@@ -129,7 +125,8 @@ template <class D>
 void Run(D d, Context& ctx, const AttentionArgs& args) {
   CommitPadding(Overwrite(args.out), args.options.segments);
   CommitPadding(Overwrite(args.log_sum_exp), args.options.segments);
-  auto* blocks = SharedScratch(ctx).Take<QueryBlock>(args.q.rows());
+  ScratchCursor shared = SharedScratch(ctx);
+  QueryBlock* blocks = AttentionArgs::Shared(shared, args).blocks;
   size_t count = 0;
   for (size_t s = 0; s < args.sequences(); ++s) {
     const size_t length = args.sequence(s).queries.length,
@@ -142,10 +139,11 @@ void Run(D d, Context& ctx, const AttentionArgs& args) {
     return std::pair(b.queries.end, a.sequence) < std::pair(a.queries.end, b.sequence);
   });
   const size_t heads = args.options.heads;
+  const ChosenKernel chosen = AttentionKernel(ctx, args);
   ctx.ParallelFor(count * heads, [&](size_t task, size_t worker) HWY_ATTR {
     const QueryBlock& block = blocks[task / heads];
-    WithFormat(ctx, TakesBf16(args), [&](auto format) HWY_ATTR {
-      AttendBlock<decltype(format)>(
+    chosen.Visit([&](auto kernel) HWY_ATTR {
+      AttendBlock<decltype(kernel)>(
           d, args, {args, args.sequence(block.sequence), block.queries, task % heads},
           WorkerScratch(ctx, worker));
     });

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 #include <utility>
 
 #include "contraflow/simd/args/attention.h"
@@ -48,74 +49,77 @@ struct SequenceUnits {
 template <class D>
 class SliceWave {
  public:
-  SliceWave(Context& ctx, const AttentionVJPArgs& args)
-      : ctx_(ctx), args_(args), capacity_(args.WaveFloats(ctx.threads())) {
-    ScratchCursor shared = SharedScratch(ctx);
-    slices_ = shared.Take<AttentionSlice>(most_slices());
-    run_starts_ = shared.Take<size_t>(most_slices() + 1);
-    order_ = shared.Take<size_t>(most_slices());
-    sums_ = shared.Take(capacity_);
-    carried_in_ = shared.Take(args.LongestKeys() * args.sum_stride());
-    carried_out_ = shared.Take(args.LongestKeys() * args.sum_stride());
-  }
+  SliceWave(Context& ctx, const AttentionVJPArgs& args, ScratchCursor scratch)
+      : ctx_(ctx),
+        args_(args),
+        kernel_(AttentionKernel(ctx, args)),
+        capacity_(args.WaveFloats(ctx.threads())),
+        shared_(scratch, args, ctx.threads()) {}
 
   void Add(AttentionSlice slice) {
     const size_t floats = slice.keys.size() * args_.sum_stride();
     if (count_ == most_slices() || used_ + floats > capacity_) Finish();
-    if (count_ == 0 || slice.first) run_starts_[runs_++] = count_;
-    slice.sums = sums_ + std::exchange(used_, used_ + floats);
-    order_[count_] = count_;
-    slices_[count_++] = slice;
+    if (count_ == 0 || slice.first) shared_.run_starts[runs_++] = count_;
+    slice.sums = shared_.sums + std::exchange(used_, used_ + floats);
+    shared_.order[count_] = count_;
+    shared_.slices[count_++] = slice;
   }
 
   void Finish() {
     const auto rank = [&](size_t i) {
-      return std::pair(slices_[i].keys.size() * slices_[i].units.size(), ~i);
+      return std::pair(shared_.slices[i].keys.size() * shared_.slices[i].units.size(), ~i);
     };
-    std::sort(order_, order_ + count_, [&](size_t a, size_t b) { return rank(a) > rank(b); });
+    std::sort(shared_.order, shared_.order + count_,
+              [&](size_t a, size_t b) { return rank(a) > rank(b); });
     ctx_.ParallelFor(count_, [&](size_t task, size_t worker) HWY_ATTR {
-      Compute(slices_[order_[task]], WorkerScratch(ctx_, worker));
+      Compute(shared_.slices[shared_.order[task]], WorkerScratch(ctx_, worker));
     });
 
-    run_starts_[runs_] = count_;
+    shared_.run_starts[runs_] = count_;
     const size_t parts = runs_ == 0 ? 0 : DivideUp(4 * ctx_.threads(), runs_);
     const size_t tasks = runs_ == count_ && AllWhole() ? 0 : runs_ * parts;
     ctx_.ParallelFor(tasks, [&](size_t task, size_t worker) HWY_ATTR {
-      const std::span<const AttentionSlice> run(slices_ + run_starts_[task / parts],
-                                                slices_ + run_starts_[task / parts + 1]);
+      const std::span<const AttentionSlice> run(
+          shared_.slices + shared_.run_starts[task / parts],
+          shared_.slices + shared_.run_starts[task / parts + 1]);
       const size_t keys = args_.sequence(run[0].sequence).keys.length, part = task % parts;
-      if (!Whole(run[0]))
-        Reduce(run, {keys * part / parts, keys * (part + 1) / parts}, WorkerScratch(ctx_, worker));
+      if (Whole(run[0])) return;
+      ScratchCursor scratch = WorkerScratch(ctx_, worker);
+      const AttentionVJPArgs::PerWorker buffers(scratch, args_);
+      Reduce(run, {keys * part / parts, keys * (part + 1) / parts}, buffers.key_total);
     });
-    std::swap(carried_in_, carried_out_);
+    std::swap(shared_.carried_in, shared_.carried_out);
     count_ = runs_ = used_ = 0;
   }
 
  private:
   size_t most_slices() const { return AttentionVJPArgs::SlicesPerWave(ctx_.threads()); }
   static bool Whole(const AttentionSlice& slice) { return slice.first && slice.last; }
-  bool AllWhole() const { return std::all_of(slices_, slices_ + count_, Whole); }
+  bool AllWhole() const { return std::all_of(shared_.slices, shared_.slices + count_, Whole); }
 
   void Compute(const AttentionSlice& slice, ScratchCursor scratch) const {
     std::fill_n(slice.sums, slice.keys.size() * args_.sum_stride(), 0.0f);
     const SequenceUnits units(args_, slice.sequence);
-    WithFormat(ctx_, TakesBf16(args_), [&](auto format) HWY_ATTR {
+    const AttentionVJPArgs::PerWorker buffers(scratch, args_);
+    kernel_.Visit([&](auto kernel) HWY_ATTR {
       for (size_t unit = slice.units.begin; unit < slice.units.end; ++unit)
-        AttendBlockVJP<decltype(format)>(D(), args_, units(slice.kv_head, unit), slice, scratch);
+        AttendBlockVJP<decltype(kernel)>(D(), args_, units(slice.kv_head, unit), slice, buffers);
     });
-    if (Whole(slice)) Reduce({&slice, 1}, {0, units.sequence.keys.length}, scratch);
+    if (Whole(slice)) Reduce({&slice, 1}, {0, units.sequence.keys.length}, buffers.key_total);
   }
 
   // Adds the run's sums in order, onto what earlier waves left. Where waves end changes no bit.
-  void Reduce(std::span<const AttentionSlice> run, Range keys, ScratchCursor scratch) const {
+  void Reduce(std::span<const AttentionSlice> run, Range keys, float* buffer) const {
     const D d;
     const size_t stride = args_.sum_stride(), size = args_.head_size();
-    float* buffer = scratch.Take(stride);
     const size_t first_row = args_.sequence(run[0].sequence).keys.begin;
     for (size_t key = keys.begin; key < keys.end; ++key) {
-      float* total = run.back().last ? buffer : carried_out_ + key * stride;
-      run[0].first ? static_cast<void>(std::fill_n(total, stride, 0.0f))
-                   : Convert(d, carried_in_ + key * stride, stride, total);
+      float* total = run.back().last ? buffer : shared_.carried_out + key * stride;
+      if (run[0].first) {
+        std::fill_n(total, stride, 0.0f);
+      } else {
+        Convert(d, shared_.carried_in + key * stride, stride, total);
+      }
       for (const AttentionSlice& slice : run) {
         if (key >= slice.keys.begin && key < slice.keys.end)
           AddScaled(d, 1, slice.sums + (key - slice.keys.begin) * stride, stride, total);
@@ -129,10 +133,9 @@ class SliceWave {
 
   Context& ctx_;
   const AttentionVJPArgs& args_;
+  ChosenKernel kernel_;
   size_t capacity_;
-  AttentionSlice* slices_;
-  size_t *run_starts_, *order_;
-  float *sums_, *carried_in_, *carried_out_;
+  AttentionVJPArgs::Shared shared_;
   size_t count_ = 0, runs_ = 0, used_ = 0;
 };
 
@@ -149,7 +152,7 @@ void Run(D /*d*/, Context& ctx, const AttentionVJPArgs& args) {
   for (size_t s = 0; s < args.sequences(); ++s)
     all_units += SequenceUnits(args, s).size() * args.kv_heads();
 
-  SliceWave<D> wave(ctx, args);
+  SliceWave<D> wave(ctx, args, SharedScratch(ctx));
   for (size_t s = 0; s < args.sequences(); ++s) {
     const SequenceUnits units(args, s);
     // Short sequences are not worth splitting.
@@ -160,7 +163,13 @@ void Run(D /*d*/, Context& ctx, const AttentionVJPArgs& args) {
     for (size_t kv_head = 0; kv_head < args.kv_heads(); ++kv_head) {
       for (size_t i = 0; i < slices; ++i) {
         const Range range = {units.size() * i / slices, units.size() * (i + 1) / slices};
-        wave.Add({s, kv_head, range, units.VisibleKeys(range), nullptr, i == 0, i + 1 == slices});
+        wave.Add({.sequence = s,
+                  .kv_head = kv_head,
+                  .units = range,
+                  .keys = units.VisibleKeys(range),
+                  .sums = nullptr,
+                  .first = i == 0,
+                  .last = i + 1 == slices});
       }
     }
   }

@@ -11,10 +11,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "contraflow/simd/args/attention.h"
 #include "contraflow/simd/math-inl.h"
-#include "contraflow/simd/products/pack-inl.h"
+#include "contraflow/simd/products/kernel_list-inl.h"
 #include "contraflow/simd/products/tile-inl.h"
 #include "contraflow/simd/rows/softmax-inl.h"
 
@@ -51,57 +52,75 @@ struct QueryHead {
 };
 
 // A buffer with a column for each query, as the right operand of a product.
-template <class D>
+template <class Kernel, class D>
 Panels QueryColumns(D d, float* data) {
-  return {data, kTileStride, PanelWidth(d)};
+  return {.data = data, .depth_step = kTileStride, .panel_step = PanelWidth<Kernel>(d)};
+}
+
+// to = source', for `source` in f32.
+template <class D>
+void TransposeFloats(D d, const AnyConstView& source, float* to, size_t to_stride) {
+  const Panels rows = {.data = to, .depth_step = to_stride, .panel_step = PanelWidth<F32Kernel>(d)};
+  F32Kernel::PackRightTransposed(d, source, rows, nullptr);
 }
 
 // A block of queries or their gradients, transposed into dense panels.
-template <class Format, class D>
+template <class Kernel, class D>
 Panels PackQueries(D d, const AnyConstView& source, float* to, float* buffer) {
-  const size_t width = std::min(PanelWidth(d), AttentionShape::kMaxQueryBlock);
-  const Panels panels = {to, width, width * source.cols()};
-  AlongRowsAsColumns<Format>(d, source, panels, buffer);
+  const size_t width = std::min(PanelWidth<Kernel>(d), AttentionShape::kMaxQueryBlock);
+  const Panels panels = {.data = to, .depth_step = width, .panel_step = width * source.cols()};
+  Kernel::PackRightTransposed(d, source, panels, buffer);
   return panels;
 }
 
 // Multiplies, and meanwhile fetches `soon`.
-template <class Format, class D>
+template <class Kernel, class D>
 void MultiplyAndFetch(D d, const Block& block, const AnyConstView& soon) {
-  Lookahead lookahead(soon, CountTiles(d, block.rows, block.cols));
+  Lookahead lookahead(soon, CountTiles<Kernel>(d, block.rows, block.cols));
   Upcoming::Storage spans;
-  Multiply<Format>(d, block, [&](size_t /*row*/, size_t /*col*/) HWY_ATTR {
+  Multiply<Kernel>(d, block, [&](size_t /*row*/, size_t /*col*/) HWY_ATTR {
     Upcoming upcoming(spans);
     lookahead.AddShare(upcoming);
     return upcoming;
   });
 }
 
-// out = scale a b, for b with a column for each query. `add` keeps what `out` held.
-template <class Format, class D>
+// Where a product with a column for each query goes.
+struct QuerySums {
+  float* data;
+  float scale = 1;
+  bool add = false;  // to what is there
+};
+
+// out [rows, queries] (+)= scale a b
+template <class Kernel, class D>
 void MultiplyQueries(D d, Broadcasts a, Panels b, size_t rows, size_t queries, size_t depth,
-                     float* out, float scale, bool add, const AnyConstView& soon) {
+                     QuerySums out, const AnyConstView& soon) {
   const size_t cols = RoundUp(queries, hn::Lanes(d));
-  MultiplyAndFetch<Format>(
-      d,
-      {a, b, rows, cols, DivideUp(depth, Format::kPerWord), FloatRows(out, rows, cols, kTileStride),
-       add ? out : nullptr, kTileStride, scale},
-      soon);
+  const Block block = {.a = a,
+                       .b = b,
+                       .rows = rows,
+                       .cols = cols,
+                       .words = WordsFor<Kernel>(depth),
+                       .out = FloatRows(out.data, rows, cols, kTileStride),
+                       .start = out.add ? out.data : nullptr,
+                       .start_stride = kTileStride,
+                       .scale = out.scale};
+  MultiplyAndFetch<Kernel>(d, block, soon);
 }
 
-// out (+)= source' tile, for `source` [keys, head size] and `tile` [keys, queries].
-template <class Format, class D>
-void MultiplyDownKeys(D d, const AnyConstView& source, float* tile, size_t queries, float* out,
-                      bool add, float* head_buffer, float* tile_buffer, float scale,
-                      const AnyConstView& soon) {
-  if constexpr (Format::kPerWord == 2) {
-    DownColumns<Format>(d, FloatRows(tile, source.rows(), queries, kTileStride),
-                        QueryColumns(d, tile_buffer));
+// out (+)= scale source' tile, for `source` [keys, head size] and `tile` [keys, queries].
+template <class Kernel, class D>
+void MultiplyDownKeys(D d, const AnyConstView& source, float* tile, size_t queries, QuerySums out,
+                      float* head_buffer, float* tile_buffer, const AnyConstView& soon) {
+  if constexpr (!std::is_same_v<typename Kernel::Packed, float>) {
+    Kernel::PackRight(d, FloatRows(tile, source.rows(), queries, kTileStride),
+                      QueryColumns<Kernel>(d, tile_buffer));
     tile = tile_buffer;
   }
-  MultiplyQueries<Format>(d, DownColumnsAsRows<Format>(d, source, head_buffer),
-                          QueryColumns(d, tile), source.cols(), queries, source.rows(), out, scale,
-                          add, soon);
+  MultiplyQueries<Kernel>(d, Kernel::PackLeftTransposed(d, source, head_buffer),
+                          QueryColumns<Kernel>(d, tile), source.cols(), queries, source.rows(), out,
+                          soon);
 }
 
 // Commits `columns` [head size, queries] to a block's part of `out`.
@@ -112,23 +131,22 @@ void CommitColumns(D d, const QueryHead& block, float* columns, const AnyGradien
   const AnyGradient part = {block.Of(out.view), out.mode};
   const Piece all = {0, 0, size};
   float* rows = Destination(part, all, buffer);
-  AlongRowsAsColumns<Singles>(d, FloatRows(columns, size, block.queries.size(), kTileStride),
-                              {rows, rows == buffer ? stride : part.view.stride(), PanelWidth(d)},
-                              nullptr);
+  TransposeFloats(d, FloatRows(columns, size, block.queries.size(), kTileStride), rows,
+                  rows == buffer ? stride : part.view.stride());
   for (size_t i = 0; rows == buffer && i < block.queries.size(); ++i)
     Write(d, buffer + i * stride, part, {i, 0, size});
 }
 
-// Which scores of a block are hidden or dropped. Takes two tiles and two rows of scratch.
+// Which scores of a block are hidden or dropped.
 class TileMask {
  public:
-  TileMask(const QueryHead& block, ScratchCursor& scratch)
+  TileMask(const QueryHead& block, const TileMaskScratch& buffers)
       : block_(block),
         options_(block.shape.options),
-        rows_(scratch.Take(AttentionShape::kTileFloats)),
-        given_(scratch.Take(AttentionShape::kTileFloats)),
-        low_(scratch.Take<uint32_t>(kTileStride)),
-        high_(scratch.Take<uint32_t>(kTileStride)),
+        rows_(buffers.rows),
+        given_(buffers.given),
+        low_(buffers.low_bits),
+        high_(buffers.high_bits),
         first_position_(static_cast<int32_t>(block.sequence.position(block.queries.begin))),
         reach_(static_cast<int32_t>(block.shape.reach())),
         least_distance_(options_.causal ? 0 : 1 - reach_) {
@@ -156,8 +174,7 @@ class TileMask {
       shown += Dot(d, row, row, keys.size());
     }
     if (shown != 0)
-      AlongRowsAsColumns<Singles>(d, FloatRows(rows_, queries, keys.size(), kTileStride),
-                                  QueryColumns(d, given_), nullptr);
+      TransposeFloats(d, FloatRows(rows_, queries, keys.size(), kTileStride), given_, kTileStride);
     return shown != 0;
   }
 
@@ -195,13 +212,15 @@ class TileMask {
 };
 
 // Calls `body(keys, next keys)` for even blocks of the keys that `block` may see.
-template <class Body>
+template <class Kernel, class Body>
 HWY_INLINE void ForKeyBlocks(const QueryHead& block, const Body& body) {
+  constexpr size_t kUnit = 2 * Kernel::kTileRows;
+  static_assert(RoundUp(AttentionShape::kKeyBlock, kUnit) <= AttentionShape::kMaxQueryBlock,
+                "a block of keys must fit the rows of a tile of scores");
   const Range keys = block.shape.VisibleKeys(block.sequence, block.queries);
   if (keys.empty()) return;
   const size_t step =
-      RoundUp(DivideUp(keys.size(), DivideUp(keys.size(), AttentionShape::kKeyBlock)),
-              2 * GemmBlocks::kTileRows);
+      RoundUp(DivideUp(keys.size(), DivideUp(keys.size(), AttentionShape::kKeyBlock)), kUnit);
   const auto at = [&](size_t begin) {
     return Range{std::min(begin, keys.end), std::min(begin + step, keys.end)};
   };
@@ -209,9 +228,11 @@ HWY_INLINE void ForKeyBlocks(const QueryHead& block, const Body& body) {
     body(at(begin), at(begin + step));
 }
 
-inline bool TakesBf16(const AttentionShape& shape) {
-  return shape.q.type() == ElementType::kBF16 && shape.k.type() == ElementType::kBF16 &&
-         shape.v.type() == ElementType::kBF16;
+// Operands are rounded only if q, k and v all allow it.
+inline ChosenKernel AttentionKernel(Context& ctx, const AttentionShape& shape) {
+  const ProductPrecision precision = PrecisionOf(shape.q);
+  const bool agreed = PrecisionOf(shape.k) == precision && PrecisionOf(shape.v) == precision;
+  return {ctx, agreed ? precision : ProductPrecision::kF32};
 }
 
 CONTRAFLOW_END_KERNELS

@@ -51,53 +51,54 @@ HWY_NOINLINE void SoftmaxTileVJP(D d, const TileMask mask, float cap, size_t key
 }
 
 // A block's queries or their upstream gradients, packed both ways round.
-template <class Format>
+template <class Kernel>
 struct BothWays {
   template <class D>
-  BothWays(D d, const QueryHead& block, const AnyConstView& all, float* buffer,
-           ScratchCursor& scratch)
-      : source(block.Of(all)),
-        columns(
-            PackQueries<Format>(d, source, scratch.Take(block.shape.head_block_floats()), buffer)),
-        rows{scratch.Take(block.shape.head_block_floats()), PanelWidth(d),
-             PanelWidth(d) * source.rows()} {
+  BothWays(D d, const QueryHead& block, const AnyConstView& all, float* for_columns,
+           float* for_rows, float* buffer)
+      : source(block.Of(all)), columns(PackQueries<Kernel>(d, source, for_columns, buffer)) {
+    const size_t width = PanelWidth<Kernel>(d);
+    rows = {.data = for_rows, .depth_step = width, .panel_step = width * source.rows()};
     // Panels wider than the padding of a head would not fit; plain rows serve as well.
-    if (PanelWidth(d) > 64) rows = {rows.data, block.shape.head_stride(), PanelWidth(d)};
-    DownColumns<Format>(d, source, rows);
+    if (width > 64)
+      rows = {.data = for_rows, .depth_step = block.shape.head_stride(), .panel_step = width};
+    Kernel::PackRight(d, source, rows);
   }
 
   // sums += scale tile this, for `tile` [keys, queries].
   template <class D>
   void AddWeighted(D d, float* tile, size_t keys, float scale, float* sums, size_t stride,
                    float* buffer, const AnyConstView& soon) const {
-    const Broadcasts a = AlongRows<Format>(d, FloatRows(tile, keys, source.rows(), kTileStride),
-                                           buffer, kTileStride);
-    MultiplyAndFetch<Format>(
-        d,
-        {a, rows, keys, source.cols(), DivideUp(source.rows(), Format::kPerWord),
-         FloatRows(sums, keys, source.cols(), stride), sums, stride, scale},
-        soon);
+    const Broadcasts a =
+        Kernel::PackLeft(d, FloatRows(tile, keys, source.rows(), kTileStride), buffer, kTileStride);
+    const Block block = {.a = a,
+                         .b = rows,
+                         .rows = keys,
+                         .cols = source.cols(),
+                         .words = WordsFor<Kernel>(source.rows()),
+                         .out = FloatRows(sums, keys, source.cols(), stride),
+                         .start = sums,
+                         .start_stride = stride,
+                         .scale = scale};
+    MultiplyAndFetch<Kernel>(d, block, soon);
   }
 
   AnyConstView source;
   Panels columns, rows;
 };
 
-template <class Format, class D>
+template <class Kernel, class D>
 HWY_NOINLINE void AttendBlockVJP(D d, const AttentionVJPArgs& args, const QueryHead& block,
-                                 const AttentionSlice& slice, ScratchCursor scratch) {
+                                 const AttentionSlice& slice,
+                                 const AttentionVJPArgs::PerWorker& buffers) {
   const size_t size = args.head_size(), queries = block.queries.size(), stride = args.sum_stride();
   const float scale = args.options.scale;
-  float* buffer = scratch.Take(args.head_block_floats());
-  float* dq = scratch.Take(args.head_block_floats());
-  float* tile = scratch.Take(AttentionShape::kTileFloats);
-  float* dtile = scratch.Take(AttentionShape::kTileFloats);
-  float* tile_buffer = scratch.Take(AttentionShape::kTileFloats);
-  float* log_sum_exps = scratch.Take(kTileStride);
-  float* deltas = scratch.Take(kTileStride);
-  TileMask mask(block, scratch);
-  const BothWays<Format> q(d, block, args.q, buffer, scratch),
-      dout(d, block, args.dout, buffer, scratch);
+  float *buffer = buffers.head_buffer, *tile_buffer = buffers.tile_buffer;
+  float *dq = buffers.dq, *tile = buffers.tile, *dtile = buffers.dtile;
+  float *log_sum_exps = buffers.log_sum_exps, *deltas = buffers.deltas;
+  TileMask mask(block, buffers.mask);
+  const BothWays<Kernel> q(d, block, args.q, buffers.q_columns, buffers.q_rows, buffer);
+  const BothWays<Kernel> dout(d, block, args.dout, buffers.dout_columns, buffers.dout_rows, buffer);
   const AnyConstView out = block.Of(args.out);
   for (size_t i = 0; i < queries; ++i) {
     log_sum_exps[i] = args.log_sum_exp.Get(block.query_rows().begin + i, block.head);
@@ -106,15 +107,15 @@ HWY_NOINLINE void AttendBlockVJP(D d, const AttentionVJPArgs& args, const QueryH
   }
 
   bool started = false;
-  ForKeyBlocks(block, [&](Range keys, Range next) HWY_ATTR {
+  ForKeyBlocks<Kernel>(block, [&](Range keys, Range next) HWY_ATTR {
     if (!mask.Select(d, keys)) return;
     const AnyConstView k = block.KeysOf(args.k, keys), v = block.KeysOf(args.v, keys);
     float* dk = slice.sums + (keys.begin - slice.keys.begin) * stride;
     float* dv = dk + stride / 2;
-    MultiplyQueries<Format>(d, AlongRows<Format>(d, k, buffer, args.head_stride()), q.columns,
-                            keys.size(), queries, size, tile, scale, false, v);
-    MultiplyQueries<Format>(d, AlongRows<Format>(d, v, buffer, args.head_stride()), dout.columns,
-                            keys.size(), queries, size, dtile, 1, false,
+    MultiplyQueries<Kernel>(d, Kernel::PackLeft(d, k, buffer, args.head_stride()), q.columns,
+                            keys.size(), queries, size, {.data = tile, .scale = scale}, v);
+    MultiplyQueries<Kernel>(d, Kernel::PackLeft(d, v, buffer, args.head_stride()), dout.columns,
+                            keys.size(), queries, size, {.data = dtile},
                             FloatRows(dv, keys.size(), size, stride));
     SoftmaxTileVJP(d, mask, args.options.softcap, keys.size(), queries, log_sum_exps, deltas, tile,
                    dtile);
@@ -123,8 +124,8 @@ HWY_NOINLINE void AttendBlockVJP(D d, const AttentionVJPArgs& args, const QueryH
                        FloatRows(dk, keys.size(), size, stride));
     if (args.dk.wanted()) q.AddWeighted(d, dtile, keys.size(), scale, dk, stride, tile_buffer, {});
     if (args.dq.wanted())
-      MultiplyDownKeys<Format>(d, k, dtile, queries, dq, started, buffer, tile_buffer, scale,
-                               block.KeysOf(args.k, next));
+      MultiplyDownKeys<Kernel>(d, k, dtile, queries, {.data = dq, .scale = scale, .add = started},
+                               buffer, tile_buffer, block.KeysOf(args.k, next));
     started = true;
   });
   if (!started) std::fill_n(dq, size * kTileStride, 0.0f);

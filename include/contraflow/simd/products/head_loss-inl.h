@@ -70,13 +70,12 @@ void Run(D d, Context& ctx, const HeadLossArgs& args) {
   const GatheredRows x(args.x, args.dx, capacity, shared), u(args.u, args.du, capacity, shared);
   auto* rows = shared.Take<size_t>(capacity);
   auto* losses = shared.Take<double>(capacity);
-  const bool narrow = args.x.type() == ElementType::kBF16;
+  const ProductPrecision narrow = PrecisionOf(args.x);
   const bool backward =
       args.dw.wanted() || args.dx.wanted() || args.db.wanted() || args.du.wanted();
 
   // If the products would round the gradients, do it once, while each row is in the cache.
-  bool rounds = false;
-  WithFormat(ctx, narrow, [&](auto format) HWY_ATTR { rounds = decltype(format)::kPerWord == 2; });
+  const bool rounds = PackedType(ctx, narrow) == ElementType::kBF16;
 
   size_t counted = 0;
   for (size_t row = 0; row < args.x.rows(); ++row) {

@@ -12,49 +12,17 @@
 #include <cstddef>
 
 #include "contraflow/simd/args/products.h"
-#include "contraflow/simd/products/pack-inl.h"
+#include "contraflow/simd/operand-inl.h"
+#include "contraflow/simd/products/share-inl.h"
 #include "contraflow/simd/products/tile-inl.h"
+#include "contraflow/simd/products/transpose-inl.h"
 #include "contraflow/simd/rows/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
-// Some rows and columns of one separate item of a product.
-struct Share {
-  const Product& product;
-  size_t item;
-  Range rows, cols;
-
-  AnyView out() const {
-    const AnyView& first = product.out.view;
-    return {first.address(0, item * product.out_step), first.type(), first.rows(), first.cols(),
-            first.stride()};
-  }
-  // What the terms are added to, apart from the bias; may be empty.
-  AnyConstView base() const {
-    return product.out.mode == GradientMode::kAccumulate ? out() : product.residual;
-  }
-  Piece bias() const { return {0, item * product.out.view.cols() + cols.begin, cols.size()}; }
-
-  // Writes bias plus base for one row.
-  template <class D>
-  void Start(D d, size_t row, float* to) const {
-    std::fill_n(to, cols.size(), 0.0f);
-    if (!product.bias.empty()) AddPiece(d, product.bias, bias(), to);
-    if (!base().empty()) AddPiece(d, base(), {row, cols.begin, cols.size()}, to);
-  }
-};
-
-// The stored elements behind `rows` and `cols` of an operand.
-inline AnyConstView Stored(const Operand& operand, size_t item, Range rows, Range cols) {
-  const AnyConstView& view = operand.view;
-  const AnyConstView moved(view.address(0, item * operand.step), view.type(), view.rows(),
-                           view.cols(), view.stride());
-  return operand.transposed ? Part(moved, cols, rows) : Part(moved, rows, cols);
-}
-
 // Cuts the depth of all terms into blocks, evenly within each term.
-template <class Format>
+template <class Kernel>
 class DepthBlocks {
  public:
   struct Step {
@@ -67,7 +35,7 @@ class DepthBlocks {
     for (size_t i = 0; i < product.term_count; ++i) {
       per_item_ += Count(product.terms[i]);
       if (Count(product.terms[i]) != 0)
-        most_words_ = std::max(most_words_, Length(product.terms[i]) / Format::kPerWord);
+        most_words_ = std::max(most_words_, Length(product.terms[i]) / kPerWord<Kernel>);
     }
   }
 
@@ -79,16 +47,17 @@ class DepthBlocks {
     size_t block = index % per_item_;
     for (; block >= Count(*term); ++term) block -= Count(*term);
     const size_t length = Length(*term);
-    return {
-        *term, index / per_item_, {block * length, std::min((block + 1) * length, term->a.cols())}};
+    return {.term = *term,
+            .item = index / per_item_,
+            .depth = {block * length, std::min((block + 1) * length, term->a.cols())}};
   }
 
  private:
   static size_t Count(const Term& term) {
-    return DivideUp(term.a.cols(), GemmBlocks::kDepth * Format::kPerWord);
+    return DivideUp(term.a.cols(), Kernel::kBlocks.depth * kPerWord<Kernel>);
   }
   static size_t Length(const Term& term) {
-    return RoundUp(DivideUp(term.a.cols(), Count(term)), 16 * Format::kPerWord);
+    return RoundUp(DivideUp(term.a.cols(), Count(term)), kFloatsPerLine * kPerWord<Kernel>);
   }
 
   const Product& product_;
@@ -96,30 +65,53 @@ class DepthBlocks {
   size_t most_words_ = 1;
 };
 
-struct PackingBuffers {
-  explicit PackingBuffers(ScratchCursor& scratch)
-      : b(scratch.Take(GemmBlocks::kPackedB)),
-        a(scratch.Take(GemmBlocks::kPackedA)),
-        transposing(scratch.Take(GemmBlocks::kStaging)) {}
+template <class Kernel, class D>
+HWY_INLINE Panels PackB(D d, const StoredMatrix& b, bool transposed, size_t words,
+                        const PackingScratch& buffers) {
+  const size_t width = PanelWidth<Kernel>(d);
+  const Panels panels = {.data = buffers.b, .depth_step = width, .panel_step = words * width};
+  const size_t stripe = transposed ? kSquareSide : PackingScratch::kStripeRows;
+  ForExpanded(d, b, stripe, buffers.expanded, [&](const AnyConstView& rows, size_t first) HWY_ATTR {
+    Panels to = panels;
+    if (transposed) {
+      to.data = ColumnAt<Kernel>(d, panels, first);
+      Kernel::PackRightTransposed(d, rows, to, buffers.transposing);
+    } else {
+      to.data += WordsFor<Kernel>(first) * width;
+      Kernel::PackRight(d, rows, to);
+    }
+  });
+  return panels;
+}
 
-  float *b, *a, *transposing;
-};
+template <class Kernel, class D>
+HWY_INLINE Broadcasts PackA(D d, const StoredMatrix& a, bool transposed, size_t words,
+                            const PackingScratch& buffers) {
+  const AnyConstView elements = Expanded(d, a, buffers.expanded);
+  if (transposed) return Kernel::PackLeftTransposed(d, elements, buffers.a);
+  return Kernel::PackLeft(d, elements, buffers.a, OddLineStride(words, sizeof(float)));
+}
+
+// The rows of A that are packed at once.
+template <class Kernel>
+size_t RunRows(const Operand& a) {
+  if (NeedsExpanding(a.stored)) return PackingScratch::kStripeRows;
+  return a.transposed ? Kernel::kBlocks.run_rows : Kernel::kBlocks.run_rows / 2;
+}
 
 // One block of the depth. `block` has all but its operands, and `next_b` is packed afterwards.
-template <class Format, class D>
-void MultiplyStep(D d, const Share& share, const typename DepthBlocks<Format>::Step& step,
-                  Block block, const AnyConstView& next_b, const PackingBuffers& buffers) {
+template <class Kernel, class D>
+void MultiplyStep(D d, const Share& share, const typename DepthBlocks<Kernel>::Step& step,
+                  Block block, const AnyConstView& next_b, const PackingScratch& buffers) {
   const Term& term = step.term;
   const size_t item = share.item + step.item;
-  block.words = DivideUp(step.depth.size(), Format::kPerWord);
+  block.words = WordsFor<Kernel>(step.depth.size());
   block.scale = term.scale;
-  block.b = {buffers.b, PanelWidth(d), block.words * PanelWidth(d)};
-  const AnyConstView b = Stored(term.b, item, step.depth, share.cols);
-  term.b.transposed ? AlongRowsAsColumns<Format>(d, b, block.b, buffers.transposing)
-                    : DownColumns<Format>(d, b, block.b);
+  block.b = PackB<Kernel>(d, Stored(term.b, item, step.depth, share.cols), term.b.transposed,
+                          block.words, buffers);
 
-  const auto tiles = [&](size_t rows) HWY_ATTR { return CountTiles(d, rows, block.cols); };
-  const size_t run = term.a.transposed ? GemmBlocks::kRunRows : GemmBlocks::kRunRows / 2;
+  const auto tiles = [&](size_t rows) HWY_ATTR { return CountTiles<Kernel>(d, rows, block.cols); };
+  const size_t run = RunRows<Kernel>(term.a);
   const auto run_at = [&](size_t row) {
     return Range{std::min(row, share.rows.end), std::min(row + run, share.rows.end)};
   };
@@ -128,19 +120,19 @@ void MultiplyStep(D d, const Share& share, const typename DepthBlocks<Format>::S
   const AnyView out = block.out;
   const float* start = block.start;
   for (size_t row = share.rows.begin; row < share.rows.end; row += run) {
-    const AnyConstView a = Stored(term.a, item, run_at(row), step.depth);
     const size_t done = row - share.rows.begin;
-    block.a = term.a.transposed ? DownColumnsAsRows<Format>(d, a, buffers.a)
-                                : AlongRows<Format>(d, a, buffers.a, RoundUp(block.words, 16) | 16);
+    block.a = PackA<Kernel>(d, Stored(term.a, item, run_at(row), step.depth), term.a.transposed,
+                            block.words, buffers);
     block.rows = run_at(row).size();
     block.out = Part(out, {done, done + block.rows}, {0, block.cols});
     if (start != nullptr) block.start = start + done * block.start_stride;
-    Lookahead fetch_a(Stored(term.a, item, run_at(row + run), step.depth), tiles(block.rows));
-    Multiply<Format>(d, block, [&](size_t tile_row, size_t col) HWY_ATTR {
+    Lookahead fetch_a(Stored(term.a, item, run_at(row + run), step.depth).elements,
+                      tiles(block.rows));
+    Multiply<Kernel>(d, block, [&](size_t tile_row, size_t col) HWY_ATTR {
       Upcoming upcoming(spans);
       if (col * SizeOf(block.out.type()) % Upcoming::kSpanBytes == 0)
         upcoming.AddRows(block.out.address(tile_row, col),
-                         std::min(GemmBlocks::kTileRows, block.rows - tile_row),
+                         std::min(Kernel::kTileRows, block.rows - tile_row),
                          block.out.stride() * SizeOf(block.out.type()));
       fetch_a.AddShare(upcoming);
       fetch_b.AddShare(upcoming);
@@ -149,28 +141,27 @@ void MultiplyStep(D d, const Share& share, const typename DepthBlocks<Format>::S
   }
 }
 
-// `next_cols` are those that this worker takes next, if any.
-template <class Format, class D>
-HWY_NOINLINE void MultiplyShare(D d, const Share& share, Range next_cols, ScratchCursor scratch) {
+// Takes `share` through the whole depth. Unless the output is f32, it must fit the buffer of sums.
+template <class Kernel, class D>
+HWY_NOINLINE void MultiplyDepth(D d, const Share& share, Range next_cols,
+                                const PackingScratch& buffers) {
   const Product& product = share.product;
-  const DepthBlocks<Format> steps(product);
-  const PackingBuffers buffers(scratch);
+  const DepthBlocks<Kernel> steps(product);
   const size_t rows = share.rows.size(), cols = share.cols.size();
   const AnyView out = Part(share.out(), share.rows, share.cols);
-  const AnyView sums = out.type() == ElementType::kF32 ? out
-                                                       : FloatRows(scratch.Take(GemmBlocks::kSums),
-                                                                   rows, cols, RoundUp(cols, 16));
+  const AnyView sums = out.type() == ElementType::kF32
+                           ? out
+                           : FloatRows(buffers.sums, rows, cols, RoundUp(cols, kFloatsPerLine));
   auto* first_sum = reinterpret_cast<float*>(sums.data());
-  float* buffer = scratch.Take(cols);
 
   // The tile can add one f32 matrix or row by itself. Anything more is summed beforehand.
-  Block block = {{}, {}, rows, cols, 0, sums};
+  Block block = {.rows = rows, .cols = cols, .out = sums};
   const AnyConstView base = share.base();
   if (steps.size() == 0 ||
       (!base.empty() && (!product.bias.empty() || base.type() != ElementType::kF32))) {
     for (size_t row = 0; row < rows; ++row) {
-      share.Start(d, share.rows.begin + row, buffer);
-      Convert(d, buffer, cols, first_sum + row * sums.stride());
+      share.Start(d, share.rows.begin + row, buffers.row);
+      Convert(d, buffers.row, cols, first_sum + row * sums.stride());
     }
     block.start = first_sum;
     block.start_stride = sums.stride();
@@ -178,17 +169,16 @@ HWY_NOINLINE void MultiplyShare(D d, const Share& share, Range next_cols, Scratc
     block.start = reinterpret_cast<const float*>(base.address(share.rows.begin, share.cols.begin));
     block.start_stride = base.stride();
   } else if (!product.bias.empty()) {
-    block.start = Read(d, product.bias, share.bias(), buffer);
+    block.start = Read(d, product.bias, share.bias(), buffers.row);
   }
 
   for (size_t i = 0; i < steps.size(); ++i) {
     const bool last = i + 1 == steps.size();
-    if (last && out.type() == ElementType::kBF16) block.out = out;
+    if (last && Kernel::Stores(out.type())) block.out = out;
     const auto next = steps[last ? 0 : i + 1];
-    MultiplyStep<Format>(
-        d, share, steps[i], block,
-        Stored(next.term.b, share.item + next.item, next.depth, last ? next_cols : share.cols),
-        buffers);
+    const StoredMatrix next_b =
+        Stored(next.term.b, share.item + next.item, next.depth, last ? next_cols : share.cols);
+    MultiplyStep<Kernel>(d, share, steps[i], block, next_b.elements, buffers);
     block.start = first_sum;
     block.start_stride = sums.stride();
   }
@@ -196,60 +186,28 @@ HWY_NOINLINE void MultiplyShare(D d, const Share& share, Range next_cols, Scratc
     Write(d, first_sum + row * sums.stride(), Overwrite(out), {row, 0, cols});
 }
 
-// sums[j] += scale * (x . row j of w), four rows at once to keep several streams from memory open.
-template <class D, class T>
-void AddDots(D d, const float* x, const T* w, size_t stride, size_t depth, size_t count,
-             float scale, float* sums) {
-  const size_t quarter = DivideUp(count, 4);
-  for (size_t j = 0; j < quarter; ++j) {
-    const auto row = [=](size_t i) { return w + std::min(j + i * quarter, count - 1) * stride; };
-    auto s0 = hn::Zero(d), s1 = s0, s2 = s0, s3 = s0;
-    ForLanes(d, depth,
-             [&, w0 = row(0), w1 = row(1), w2 = row(2), w3 = row(3)](auto lanes) HWY_ATTR {
-               const auto values = lanes.Load(x);
-               s0 = hn::MulAdd(values, lanes.Load(w0), s0);
-               s1 = hn::MulAdd(values, lanes.Load(w1), s1);
-               s2 = hn::MulAdd(values, lanes.Load(w2), s2);
-               s3 = hn::MulAdd(values, lanes.Load(w3), s3);
-             });
-    const float dots[] = {hn::ReduceSum(d, s0), hn::ReduceSum(d, s1), hn::ReduceSum(d, s2),
-                          hn::ReduceSum(d, s3)};
-    for (size_t i = 0; i < 4 && j + i * quarter < count; ++i)
-      sums[j + i * quarter] += scale * dots[i];
+template <class Kernel, class D>
+void MultiplyShare(const Share& share, Range next_cols, ScratchCursor scratch) {
+  const PackingScratch buffers(scratch, Kernel::kBlocks);
+  const size_t rows = share.rows.size();
+  const bool buffered = share.product.out.view.type() != ElementType::kF32;
+  const size_t parts =
+      buffered ? DivideUp(rows, Kernel::kBlocks.sums / RoundUp(share.cols.size(), kFloatsPerLine))
+               : 1;
+  Share part = share;
+  for (size_t i = 0; i < parts; ++i) {
+    part.rows = {share.rows.begin + rows * i / parts, share.rows.begin + rows * (i + 1) / parts};
+    MultiplyDepth<Kernel>(D(), part, i + 1 == parts ? next_cols : share.cols, buffers);
   }
 }
 
-// Decoding multiplies a few rows by transposed weights. Each weight is used once or twice, so
-// packing it would only cost time.
-inline bool TakesDots(const Product& product) {
-  return product.out.view.rows() <= GemmBlocks::kFewRows &&
-         std::all_of(product.terms.data(), product.terms.data() + product.term_count,
-                     [](const Term& term) { return !term.a.transposed && term.b.transposed; });
-}
-
-template <class D>
-HWY_NOINLINE void DotShare(D d, const Share& share, ScratchCursor scratch) {
-  constexpr size_t kDepth = 16 * 1024;
-  const Product& product = share.product;
-  const size_t cols = share.cols.size();
-  float* sums = scratch.Take(cols);
-  float* buffer = scratch.Take(kDepth);
-  for (size_t row = share.rows.begin; row < share.rows.end; ++row) {
-    share.Start(d, row, sums);
-    for (size_t i = 0; i < product.summed_items * product.term_count; ++i) {
-      const Term& term = product.terms[i % product.term_count];
-      const size_t item = share.item + i / product.term_count;
-      for (size_t k = 0; k < term.a.cols(); k += kDepth) {
-        const Range depth = {k, std::min(k + kDepth, term.a.cols())};
-        const float* x =
-            Read(d, Stored(term.a, item, {row, row + 1}, depth), {0, 0, depth.size()}, buffer);
-        WithElements(Stored(term.b, item, depth, share.cols), 0, 0, [&](const auto* w) HWY_ATTR {
-          AddDots(d, x, w, term.b.view.stride(), depth.size(), cols, term.scale, sums);
-        });
-      }
-    }
-    Write(d, sums, Overwrite(share.out()), {row, share.cols.begin, cols});
-  }
+template <class Kernel, class D>
+ShareMethod TileMethod(D d, const Product& product) {
+  const size_t words = DepthBlocks<Kernel>(product).most_words();
+  return {.row_unit = 2 * Kernel::kTileRows,
+          .col_unit = PanelWidth<Kernel>(d),
+          .most_cols = std::min(Kernel::kBlocks.packed_b / words, Kernel::kBlocks.max_cols),
+          .run = &MultiplyShare<Kernel, D>};
 }
 
 CONTRAFLOW_END_KERNELS

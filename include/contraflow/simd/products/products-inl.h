@@ -1,6 +1,21 @@
 // Shares a list of products among the workers. Their outputs are laid end to end, a block of
 // columns after another, and that line is cut into tasks of falling size: long ones pack little
 // twice, and short ones even out the finish. The depth is never split, so no cut changes a bit.
+//
+//   for each task, in parallel                               Run
+//     for each product, item and block of columns in it      ProductLayout::Run
+//       for each part of the rows whose f32 sums fit         MultiplyShare
+//         for each term and block of its depth               MultiplyDepth
+//           pack B [depth, columns], for the L2 cache        MultiplyStep
+//           for each run of rows
+//             pack A [run, depth], unless it can be read where it lies
+//             for each tile's height of rows, in L1          Multiply
+//               for each panel of B                          MultiplyRows
+//                 for each word of the depth                 RunTile
+//                   sums += A's word * B's vectors           Kernel::MulAdd
+//                 out = start + scale * sums                 Kernel::StoreTile
+//
+// For a product of few rows, DotShare replaces everything from the third line on.
 
 #if defined(CONTRAFLOW_SIMD_PRODUCTS_PRODUCTS_INL_H_) == defined(CONTRAFLOW_TARGET_TOGGLE)
 #ifdef CONTRAFLOW_SIMD_PRODUCTS_PRODUCTS_INL_H_
@@ -16,7 +31,10 @@
 #include <cstdint>
 
 #include "contraflow/simd/args/products.h"
+#include "contraflow/simd/products/dots-inl.h"
+#include "contraflow/simd/products/kernel_list-inl.h"
 #include "contraflow/simd/products/product_block-inl.h"
+#include "contraflow/simd/products/share-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
@@ -27,95 +45,73 @@ class ProductLayout {
   ProductLayout() = default;
 
   template <class D>
-  ProductLayout(D d, Context& ctx, const Product& product, double task_cost)
-      : product_(&product), dots_(TakesDots(product)), panel_(dots_ ? 16 : PanelWidth(d)) {
-    const size_t rows = product.out.view.rows();
-    size_t words = 1;
-    WithFormat(ctx, product.narrow, [&](auto format) HWY_ATTR {
-      words = DepthBlocks<decltype(format)>(product).most_words();
+  ProductLayout(D d, Context& ctx, const Product& product)
+      : product_(&product), dots_(TakesDots(product)) {
+    method_ = ChosenKernel(ctx, product.precision).Visit([&](auto kernel) HWY_ATTR {
+      using Kernel = decltype(kernel);
+      return dots_ ? DotMethod<Kernel>(d, product) : TileMethod<Kernel>(d, product);
     });
-    // Dots run once for each row, so their weights must stay in the cache too.
-    if (dots_) words = rows == 1 ? 1 : product.depth() + 1;
-    // Square tasks pack the least.
-    const double area = task_cost / static_cast<double>(ElementCost(product));
-    const auto square =
-        static_cast<size_t>(std::max(std::sqrt(area), area / static_cast<double>(rows)));
-    const size_t widest = std::min({kPackedWords / words, GemmBlocks::kMaxCols, square});
-    panels_ = DivideUp(product.out.view.cols(), panel_);
-    blocks_ = DivideUp(panels_, std::max<size_t>(widest / panel_, 1));
-    // Cuts then fall between blocks, where nothing is packed twice.
-    if (blocks_ > 1 && (dots_ || 2 * blocks_ > ctx.threads()))
-      blocks_ = std::min(panels_, RoundUp(blocks_, ctx.threads()));
+    row_units_ = DivideUp(rows(), method_.row_unit);
   }
 
-  static uint64_t Cost(const Product& product) {
-    if (!product.out.wanted() || product.out.view.empty()) return 0;
-    return product.separate_items * PaddedCols(product) * RowUnits(product) * kRowUnit *
-           ElementCost(product);
+  uint64_t cost() const { return product_->separate_items * padded_cols() * column_cost(); }
+
+  // Cuts the columns into blocks that suit tasks of `task_cost`.
+  void CutColumns(double task_cost, size_t workers) {
+    // Square tasks pack the least.
+    const double area = task_cost / static_cast<double>(element_cost());
+    const auto square =
+        static_cast<size_t>(std::max(std::sqrt(area), area / static_cast<double>(rows())));
+    const size_t widest = std::min(method_.most_cols, square);
+    col_units_ = DivideUp(cols(), method_.col_unit);
+    blocks_ = DivideUp(col_units_, std::max<size_t>(widest / method_.col_unit, 1));
+    // Cuts then fall between blocks, where nothing is packed twice.
+    if (blocks_ > 1 && (dots_ || 2 * blocks_ > workers))
+      blocks_ = std::min(col_units_, RoundUp(blocks_, workers));
   }
 
   // Computes the units that start in [begin, end), counted from this product's start.
-  template <class D>
-  void Run(D d, Context& ctx, uint64_t begin, uint64_t end, ScratchCursor scratch) const {
-    const Product& product = *product_;
-    const size_t units = RowUnits(product);
-    const uint64_t column_cost = units * kRowUnit * ElementCost(product);
-    const uint64_t item_cost = PaddedCols(product) * column_cost;
-    for (size_t item = begin / item_cost; item * item_cost < end; ++item) {
+  void Run(uint64_t begin, uint64_t end, ScratchCursor scratch) const {
+    const uint64_t per_column = column_cost(), per_item = padded_cols() * per_column;
+    for (size_t item = begin / per_item; item * per_item < end; ++item) {
       for (size_t block = 0; block < blocks_; ++block) {
-        const Range cols = Columns(block);
-        const uint64_t from = item * item_cost + cols.begin * column_cost;
-        const uint64_t to = item * item_cost +
-                            (block + 1 == blocks_ ? PaddedCols(product) : cols.end) * column_cost;
+        const Range columns = Columns(block);
+        const uint64_t from = item * per_item + columns.begin * per_column;
+        const uint64_t to =
+            item * per_item + (block + 1 == blocks_ ? padded_cols() : columns.end) * per_column;
         if (to <= begin || from >= end) continue;
         const auto row_at = [&](uint64_t position) {
-          return std::min(
-              product.out.view.rows(),
-              kRowUnit * DivideUp(std::clamp(position, from, to) - from, (to - from) / units));
+          const size_t units =
+              DivideUp(std::clamp(position, from, to) - from, (to - from) / row_units_);
+          return std::min(rows(), units * method_.row_unit);
         };
+        const Share share = {.product = *product_,
+                             .item = item,
+                             .rows = {row_at(begin), row_at(end)},
+                             .cols = columns};
         const Range next = to < end && block + 1 < blocks_ ? Columns(block + 1) : Range{};
-        RunShare(d, ctx, {product, item, {row_at(begin), row_at(end)}, cols}, next, scratch);
+        if (!share.rows.empty()) method_.run(share, next, scratch);
       }
     }
   }
 
  private:
-  static constexpr size_t kPackedWords = GemmBlocks::kPackedB / (HWY_MAX_BYTES >= 64 ? 1 : 2);
-  static constexpr size_t kRowUnit = 2 * GemmBlocks::kTileRows;
-
+  size_t rows() const { return product_->out.view.rows(); }
+  size_t cols() const { return product_->out.view.cols(); }
+  size_t padded_cols() const { return RoundUp(cols(), 32); }
   // Even a shallow product has to write its result.
-  static uint64_t ElementCost(const Product& product) { return product.depth() + 32; }
-  static size_t PaddedCols(const Product& product) { return RoundUp(product.out.view.cols(), 32); }
-  static size_t RowUnits(const Product& product) {
-    return DivideUp(product.out.view.rows(), kRowUnit);
-  }
+  uint64_t element_cost() const { return product_->depth() + 32; }
+  uint64_t column_cost() const { return row_units_ * method_.row_unit * element_cost(); }
 
   Range Columns(size_t block) const {
-    return {panels_ * block / blocks_ * panel_,
-            std::min(panels_ * (block + 1) / blocks_ * panel_, product_->out.view.cols())};
-  }
-
-  template <class D>
-  void RunShare(D d, Context& ctx, Share share, Range next_cols, ScratchCursor scratch) const {
-    const Range rows = share.rows;
-    const bool buffered = product_->out.view.type() != ElementType::kF32;
-    const size_t most_rows =
-        buffered ? GemmBlocks::kSums / RoundUp(share.cols.size(), 16) : rows.size();
-    for (size_t part = 0, parts = rows.empty() ? 0 : DivideUp(rows.size(), most_rows); part < parts;
-         ++part) {
-      share.rows = {rows.begin + rows.size() * part / parts,
-                    rows.begin + rows.size() * (part + 1) / parts};
-      if (dots_) return DotShare(d, share, scratch);
-      WithFormat(ctx, product_->narrow, [&](auto format) HWY_ATTR {
-        MultiplyShare<decltype(format)>(d, share, part + 1 == parts ? next_cols : share.cols,
-                                        scratch);
-      });
-    }
+    return {col_units_ * block / blocks_ * method_.col_unit,
+            std::min(col_units_ * (block + 1) / blocks_ * method_.col_unit, cols())};
   }
 
   const Product* product_ = nullptr;
   bool dots_ = false;
-  size_t panel_ = 0, panels_ = 0, blocks_ = 0;
+  ShareMethod method_;
+  size_t row_units_ = 0, col_units_ = 0, blocks_ = 0;
 };
 
 // Each round gives every worker one task.
@@ -152,26 +148,25 @@ class TaskCuts {
 
 template <class D>
 HWY_NOINLINE void Run(D d, Context& ctx, const ProductsArgs& args) {
-  const size_t count = args.products.size();
-  std::array<uint64_t, ProductsArgs::kMaxProducts + 1> starts = {};
-  for (size_t i = 0; i < count; ++i)
-    starts[i + 1] = starts[i] + ProductLayout::Cost(args.products[i]);
-  if (starts[count] == 0) return;
-  size_t outputs = 0;
-  for (const Product& product : args.products)
-    outputs += product.out.wanted() ? product.out.view.size() * product.separate_items : 0;
-  const TaskCuts cuts(starts[count], outputs, ctx.threads());
   std::array<ProductLayout, ProductsArgs::kMaxProducts> layouts;
-  for (size_t i = 0; i < count; ++i) {
-    if (starts[i + 1] != starts[i])
-      layouts[i] = ProductLayout(d, ctx, args.products[i], cuts.longest());
+  std::array<uint64_t, ProductsArgs::kMaxProducts + 1> starts = {};
+  size_t count = 0, outputs = 0;
+  for (const Product& product : args.products) {
+    if (!product.out.wanted() || product.out.view.empty() || product.separate_items == 0) continue;
+    layouts[count] = ProductLayout(d, ctx, product);
+    starts[count + 1] = starts[count] + layouts[count].cost();
+    outputs += product.out.view.size() * product.separate_items;
+    ++count;
   }
+  if (count == 0) return;
+  const TaskCuts cuts(starts[count], outputs, ctx.threads());
+  for (size_t i = 0; i < count; ++i) layouts[i].CutColumns(cuts.longest(), ctx.threads());
   ctx.ParallelFor(cuts.tasks(), [&](size_t task, size_t worker) HWY_ATTR {
     for (size_t i = 0; i < count; ++i) {
       const uint64_t begin = std::max(cuts.Begin(task), starts[i]),
                      end = std::min(cuts.Begin(task + 1), starts[i + 1]);
       if (begin < end)
-        layouts[i].Run(d, ctx, begin - starts[i], end - starts[i], WorkerScratch(ctx, worker));
+        layouts[i].Run(begin - starts[i], end - starts[i], WorkerScratch(ctx, worker));
     }
   });
 }

@@ -12,6 +12,7 @@
 #include <cstdint>
 
 #include "contraflow/simd/args/embedding.h"
+#include "contraflow/simd/operand-inl.h"
 #include "contraflow/simd/rows/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,14 +20,14 @@ CONTRAFLOW_BEGIN_KERNELS
 
 template <class D>
 void Run(D d, Context& ctx, const EmbeddingArgs& args) {
-  ForRows(ctx, args.tokens.size(), args.table.cols(),
-          [&](Piece row, ScratchCursor scratch) HWY_ATTR {
-            float* buffer = scratch.Take(row.size);
-            float* y = Destination(args.y, row, buffer);
-            const Piece entry = {static_cast<size_t>(args.tokens[row.row]), 0, row.size};
-            SetScaled(d, args.scale, Read(d, args.table, entry, buffer), row.size, y);
-            Commit(d, y, args.y, row);
-          });
+  const Operand table = Plain(args.table);
+  ForRows(ctx, args.tokens.size(), table.cols(), [&](Piece row, ScratchCursor scratch) HWY_ATTR {
+    float* buffer = TableRowScratch(scratch, row.size).row;
+    float* y = Destination(args.y, row, buffer);
+    const auto token = static_cast<size_t>(args.tokens[row.row]);
+    SetScaled(d, args.scale, ReadRow(d, table, 0, token, {0, row.size}, buffer), row.size, y);
+    Commit(d, y, args.y, row);
+  });
 }
 
 // Sorting by token gives each row of the table one owner, who sums its uses in order.
@@ -39,7 +40,8 @@ void Run(D d, Context& ctx, const EmbeddingVJPArgs& args) {
             [&](Piece row, ScratchCursor /*scratch*/) HWY_ATTR { CommitZeros(args.dtable, row); });
   }
   constexpr int kRowBits = 33;
-  auto* uses = SharedScratch(ctx).Take<uint64_t>(count);
+  ScratchCursor shared = SharedScratch(ctx);
+  uint64_t* uses = EmbeddingVJPArgs::Shared(shared, count).uses;
   for (size_t row = 0; row < count; ++row)
     uses[row] = static_cast<uint64_t>(args.tokens[row]) << kRowBits | row;
   std::sort(uses, uses + count);
@@ -47,7 +49,7 @@ void Run(D d, Context& ctx, const EmbeddingVJPArgs& args) {
     const uint64_t token = uses[first.row] >> kRowBits;
     if (first.row > 0 && uses[first.row - 1] >> kRowBits == token) return;
     if (static_cast<Token>(token) == args.options.padding_token) return;
-    float* sum = scratch.Take(cols);
+    float* sum = TableRowScratch(scratch, cols).row;
     std::fill_n(sum, cols, 0.0f);
     for (size_t i = first.row; i < count && uses[i] >> kRowBits == token; ++i) {
       AddPiece(d, args.dy, {uses[i] - (token << kRowBits), 0, cols}, sum);

@@ -29,16 +29,7 @@ CONTRAFLOW_BEGIN_KERNELS
 template <class Byte, class Function>
 HWY_INLINE void WithElements(const BasicAnyView<Byte>& view, size_t row, size_t col,
                              const Function& function) {
-  constexpr bool kConst = std::is_const_v<Byte>;
-  Byte* at = view.address(row, col);
-  switch (view.type()) {
-    case ElementType::kF32:
-      return function(reinterpret_cast<std::conditional_t<kConst, const float, float>*>(at));
-    case ElementType::kBF16:
-      return function(reinterpret_cast<std::conditional_t<kConst, const bf16, bf16>*>(at));
-    case ElementType::kF16:
-      return function(reinterpret_cast<std::conditional_t<kConst, const f16, f16>*>(at));
-  }
+  VisitElements(view.type(), view.address(row, col), function);
 }
 
 // Unchecked.

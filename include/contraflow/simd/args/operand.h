@@ -1,0 +1,52 @@
+// A matrix as a kernel reads it. The layout of the weights and the transposition that a product
+// asks for fold into one flag, so no kernel has a case for each.
+
+#ifndef CONTRAFLOW_SIMD_ARGS_OPERAND_H_
+#define CONTRAFLOW_SIMD_ARGS_OPERAND_H_
+
+#include <cstddef>
+
+#include "contraflow/core/any_view.h"
+#include "contraflow/core/unreachable.h"
+#include "contraflow/core/weights.h"
+
+namespace contraflow::detail {
+
+// Elements as they lie in memory. Each is multiplied by the scale of its row or its column, if any.
+struct StoredMatrix {
+  AnyConstView elements;
+  const float* row_scales = nullptr;
+  const float* column_scales = nullptr;
+};
+
+struct Operand {
+  StoredMatrix stored;
+  bool transposed = false;
+  size_t step = 0;  // elements from one item of a batch to the next; all items have the same scales
+
+  size_t rows() const { return transposed ? stored.elements.cols() : stored.elements.rows(); }
+  size_t cols() const { return transposed ? stored.elements.rows() : stored.elements.cols(); }
+};
+
+inline Operand Plain(const Weights& matrix, size_t step = 0) {
+  const float* scales = matrix.row_scales().empty() ? nullptr : matrix.row_scales().data();
+  switch (matrix.layout()) {
+    case WeightsLayout::kPlain:
+      return {.stored = {.elements = matrix.stored(), .row_scales = scales}, .step = step};
+    case WeightsLayout::kTransposed:
+      return {.stored = {.elements = matrix.stored(), .column_scales = scales},
+              .transposed = true,
+              .step = step};
+  }
+  Unreachable();
+}
+
+inline Operand Transposed(const Weights& matrix, size_t step = 0) {
+  Operand operand = Plain(matrix, step);
+  operand.transposed = !operand.transposed;
+  return operand;
+}
+
+}  // namespace contraflow::detail
+
+#endif  // CONTRAFLOW_SIMD_ARGS_OPERAND_H_

@@ -1,0 +1,57 @@
+// What passes between the scheduler and the code that computes: the scheduler deals out shares of a
+// product's output, and a method says which shapes suit it and computes them.
+
+#if defined(CONTRAFLOW_SIMD_PRODUCTS_SHARE_INL_H_) == defined(CONTRAFLOW_TARGET_TOGGLE)
+#ifdef CONTRAFLOW_SIMD_PRODUCTS_SHARE_INL_H_
+#undef CONTRAFLOW_SIMD_PRODUCTS_SHARE_INL_H_
+#else
+#define CONTRAFLOW_SIMD_PRODUCTS_SHARE_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstddef>
+
+#include "contraflow/simd/args/products.h"
+#include "contraflow/simd/rows/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+CONTRAFLOW_BEGIN_KERNELS
+
+// Some rows and columns of one separate item of a product.
+struct Share {
+  const Product& product;
+  size_t item;
+  Range rows, cols;
+
+  AnyView out() const {
+    const AnyView& first = product.out.view;
+    return {first.address(0, item * product.out_step), first.type(), first.rows(), first.cols(),
+            first.stride()};
+  }
+  // What the terms are added to, apart from the bias; may be empty.
+  AnyConstView base() const {
+    return product.out.mode == GradientMode::kAccumulate ? out() : product.residual;
+  }
+  Piece bias() const { return {0, item * product.out.view.cols() + cols.begin, cols.size()}; }
+
+  // Writes bias plus base for one row.
+  template <class D>
+  void Start(D d, size_t row, float* to) const {
+    std::fill_n(to, cols.size(), 0.0f);
+    if (!product.bias.empty()) AddPiece(d, product.bias, bias(), to);
+    if (!base().empty()) AddPiece(d, base(), {row, cols.begin, cols.size()}, to);
+  }
+};
+
+struct ShareMethod {
+  size_t row_unit = 0;   // shares start at a multiple of these rows,
+  size_t col_unit = 0;   // and of these columns
+  size_t most_cols = 0;  // whose part of B stays in the cache
+  // `next_cols` are those that this worker takes next, if any.
+  void (*run)(const Share& share, Range next_cols, ScratchCursor scratch) = nullptr;
+};
+
+CONTRAFLOW_END_KERNELS
+HWY_AFTER_NAMESPACE();
+
+#endif  // CONTRAFLOW_SIMD_PRODUCTS_SHARE_INL_H_
