@@ -32,31 +32,35 @@ struct Examples {
 };
 
 int main() {
-  cf::Context ctx;
   cf::Model<kBody> model;
   // In the model's list, the head is optimised and saved along with the rest.
   cf::Parameter& head =
       model.parameters().Add({"head", kClasses, kBody.hidden, {.deviation = 0.02f}});
   head.Initialize(/*seed=*/0);
-  cf::Optimizer optimizer(model.parameters());
 
   cf::Tensor<float, kSequences, kBody.hidden> last, d_last;
   cf::Tensor<float, kSequences, kClasses> logits, d_logits;
-  cf::Loss loss;
-  for (uint64_t step = 1; step <= 200; ++step) {
-    const Examples examples{cf::Random(step)};
-    const auto hidden = model.Forward(ctx, examples.batch);
+  const auto loss_and_gradient = [&](cf::Context& ctx, uint64_t index,
+                                     const cf::PassOptions& pass) {
+    const Examples examples{cf::Random(index)};
+    const auto hidden = model.Forward(ctx, examples.batch, pass);
     cf::Embedding(ctx, hidden, examples.last_rows, last);  // a lookup gathers rows
     cf::MatMul(ctx, head.value(), last, logits);
 
     cf::Tensor<float, cf::kDynamic, kBody.hidden> d_hidden(hidden.rows());
-    loss = cf::CrossEntropyVJP(ctx, logits, examples.labels, cf::Overwrite(d_logits));
+    const cf::Loss loss =
+        cf::CrossEntropyVJP(ctx, logits, examples.labels, cf::Overwrite(d_logits));
     cf::MatMulVJP(ctx, head.value(), last, d_logits, head.NextGradient(), cf::Overwrite(d_last));
     cf::EmbeddingVJP(ctx, examples.last_rows, d_last, cf::Overwrite(d_hidden));
     model.Backward(ctx, d_hidden);
+    return loss;
+  };
 
-    optimizer.Step(ctx, /*learning_rate=*/3e-3f, loss.tokens);
-    if (step % 50 == 0) std::printf("loss on unseen sequences %.4f\n", loss.mean());
-  }
-  return loss.mean() < 0.05 ? 0 : 1;  // guessing gives 0.69
+  cf::Context ctx;
+  cf::Trainer trainer(ctx, model.parameters(), loss_and_gradient,
+                      {.steps = 200, .learning_rate = {.peak = 3e-3f}});
+  const cf::StepReport end = trainer.Run([](const cf::StepReport& report) {
+    if (report.step % 50 == 0) std::printf("loss on unseen sequences %.4f\n", report.loss.mean());
+  });
+  return end.loss.mean() < 0.05 ? 0 : 1;  // guessing gives 0.69
 }

@@ -33,30 +33,41 @@ cf::Batch RandomText(cf::Random random) {
   return batch;
 }
 
-int main() {
-  cf::Context ctx;
-  // A real teacher comes from cf::io::LoadModel. A larger head gives this random one opinions.
-  cf::Model<Sized(96, 3)> teacher({.seed = 1});
-  const cf::AnyView head = teacher.parameters().at("lm_head.weight").value();
-  cf::Scale(ctx, 10, head, head);
-  teacher.parameters().Freeze("*");
-
-  cf::Model<Sized(32, 1)> student;
-  cf::Optimizer optimizer(student.parameters());
-  cf::Tensor<float, kSequences * kLength, kVocabulary> targets;
-  double divergence = 0;
-  for (uint64_t step = 0; step <= 200; ++step) {
-    const cf::Batch batch = RandomText(cf::Random(step));
+struct Distillation : cf::Objective {
+  cf::Loss LossAndGradient(cf::Context& ctx, uint64_t index, const cf::PassOptions& pass) override {
+    batch = RandomText(cf::Random(index));
     teacher.Logits(ctx, teacher.Forward(ctx, batch), targets);
     cf::Softmax(ctx, targets, targets);
-
-    const cf::Loss loss = student.LossAndGradient(ctx, batch, {.soft_targets = targets});
-    optimizer.Step(ctx, /*learning_rate=*/5e-3f, loss.tokens);
-
-    if (step % 50 != 0) continue;
-    // The teacher's own loss is its entropy, which no student can beat.
-    divergence = loss.mean() - teacher.Evaluate(ctx, batch, {.soft_targets = targets}).mean();
-    std::printf("divergence from the teacher %.4f nats\n", divergence);
+    cf::PassOptions soft = pass;
+    soft.soft_targets = targets;
+    return student.LossAndGradient(ctx, batch, soft);
   }
+
+  // A real teacher comes from cf::io::LoadModel.
+  cf::Model<Sized(96, 3)> teacher{cf::ModelOptions{.seed = 1}};
+  cf::Model<Sized(32, 1)> student;
+  cf::Batch batch;
+  cf::Tensor<float, kSequences * kLength, kVocabulary> targets;
+};
+
+int main() {
+  cf::Context ctx;
+  Distillation lesson;
+  // A larger head gives this random teacher opinions.
+  const cf::AnyView head = lesson.teacher.parameters().at("lm_head.weight").value();
+  cf::Scale(ctx, 10, head, head);
+  lesson.teacher.parameters().Freeze("*");
+
+  cf::Trainer trainer(ctx, lesson.student.parameters(), lesson,
+                      {.steps = 200, .learning_rate = {.peak = 5e-3f, .final_share = 1}});
+  double divergence = 0;
+  trainer.Run([&](const cf::StepReport& report) {
+    if (report.step % 50 != 0) return;
+    // The teacher's own loss is its entropy, which no student can beat.
+    const cf::Loss entropy =
+        lesson.teacher.Evaluate(ctx, lesson.batch, {.soft_targets = lesson.targets});
+    divergence = report.loss.mean() - entropy.mean();
+    std::printf("divergence from the teacher %.4f nats\n", divergence);
+  });
   return divergence < 0.05 ? 0 : 1;
 }

@@ -7,13 +7,34 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <optional>
+
+#include "tests/train/near_floats.h"
+#include "tests/train/own_objectives.h"
 
 namespace contraflow::train_test {
 namespace {
 
-TEST(MpiCores, AreSplitAmongTheRanksThatShareThem) {
-  const MpiCommunicator world;
-  ASSERT_EQ(world.ranks_here(), 2u);
+// A process starts MPI only once.
+class MpiTest : public ::testing::Test {
+ protected:
+  static void SetUpTestSuite() { world.emplace(); }
+  static void TearDownTestSuite() { world.reset(); }
+
+  static inline std::optional<MpiCommunicator> world;
+};
+
+TEST_F(MpiTest, OwnObjectivesTrainAsInOneProcess) {
+  const size_t ranks = world->ranks();
+  for (const Reporting reporting : kReportings) {
+    EXPECT_TRUE(NearFloats(TrainUnevenly(reporting, 1, &*world),
+                           TrainUnevenly(reporting, ranks, nullptr), 1e-5));
+  }
+  EXPECT_TRUE(NearFloats(TrainOnPairs(1, &*world), TrainOnPairs(ranks, nullptr), 1e-5));
+}
+
+TEST_F(MpiTest, CoresAreSplitAmongTheRanksThatShareThem) {
+  ASSERT_EQ(world->ranks_here(), 2u);
   // Undoes the launcher's binding.
   cpu_set_t all;
   CPU_ZERO(&all);

@@ -29,13 +29,15 @@ inline std::vector<Token> Cycle(size_t count) {
   return tokens;
 }
 
-inline std::vector<float> Weights(const AnyModel& model) {
+inline std::vector<float> Weights(const Parameters& parameters) {
   std::vector<float> values;
-  for (const Parameter& parameter : model.parameters()) {
+  for (const Parameter& parameter : parameters) {
     for (size_t i = 0; i < parameter.size(); ++i) values.push_back(parameter.value().Get(0, i));
   }
   return values;
 }
+
+inline std::vector<float> Weights(const AnyModel& model) { return Weights(model.parameters()); }
 
 // An epoch's last batch and one of its sequences are short, so token counts differ.
 struct SmallRun {

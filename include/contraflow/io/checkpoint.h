@@ -1,5 +1,5 @@
 // The whole state of a Trainer in one file, from which a run goes on to the same bits. It is a
-// safetensors file; docs/trainer.md has its layout. Needs nlohmann/json.
+// safetensors file; docs/trainer.md has its layout. Needs nlohmann/json and utf8proc.
 
 #ifndef CONTRAFLOW_IO_CHECKPOINT_H_
 #define CONTRAFLOW_IO_CHECKPOINT_H_
@@ -11,12 +11,14 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/error.h"
 #include "contraflow/io/output_file.h"
+#include "contraflow/io/printable.h"
 #include "contraflow/io/rules.h"
 #include "contraflow/io/safetensors.h"
 #include "contraflow/io/training/checkpoint_header.h"
@@ -71,6 +73,7 @@ class Checkpoint {
     detail::Require(
         changes.empty(), file_,
         ": cannot resume: ", detail::JoinPhrases(detail::AsChanges(changes)),
+        OtherParameter(reader),
         rules_may_differ
             ? ". The run began under earlier rules; load its data by those that RulesOf gives"
             : "");
@@ -89,6 +92,8 @@ class Checkpoint {
 
  private:
   friend detail::RunFolder;
+
+  static constexpr const char* kValuePrefix = "value/";
 
   void Write(detail::OutputFile& file) {
     detail::TensorMetadata metadata = {
@@ -109,14 +114,14 @@ class Checkpoint {
     file.Close();
   }
 
-  // Frozen weights are left out: they come from the model's own files again.
+  // Frozen weights are left out: the program loads or makes them again.
   std::map<std::string, AnyView> State() {
     std::map<std::string, AnyView> state;
-    Parameters& parameters = trainer_.model().parameters();
+    Parameters& parameters = trainer_.parameters();
     for (size_t i = 0; i < parameters.size(); ++i) {
       Parameter& parameter = parameters[i];
       if (parameter.frozen()) continue;
-      state["value/" + parameter.name()] = parameter.value();
+      state[kValuePrefix + parameter.name()] = parameter.value();
       for (size_t order = 0; order < 2; ++order) {
         const std::span<float> moment = trainer_.optimizer().moment(i, order);
         if (moment.empty()) continue;
@@ -125,6 +130,23 @@ class Checkpoint {
       }
     }
     return state;
+  }
+
+  // Names a parameter that only the file or only the trainer trains, which a digest cannot.
+  std::string OtherParameter(const detail::SafetensorsReader& reader) {
+    const Parameters& parameters = trainer_.parameters();
+    for (const Parameter& parameter : parameters) {
+      if (!parameter.frozen() && !reader.tensors().contains(kValuePrefix + parameter.name()))
+        return ". The saved run did not train " + detail::Quoted(parameter.name());
+    }
+    for (const auto& tensor : reader.tensors()) {
+      if (!tensor.first.starts_with(kValuePrefix)) continue;
+      const std::string name = tensor.first.substr(std::string_view(kValuePrefix).size());
+      const Parameter* parameter = parameters.Find(name);
+      if (parameter == nullptr || parameter->frozen())
+        return ". The saved run also trained " + detail::Quoted(name);
+    }
+    return "";
   }
 
   static detail::Checksum Begin(const detail::TensorMetadata& metadata) {

@@ -27,8 +27,9 @@ struct MergeOptions {
 };
 
 inline void MergeAdapter(const MergeOptions& options) {
-  const detail::Destination destination = {
-      options.out, {options.model, options.adapter}, options.overwrite};
+  const detail::Destination destination = {.path = options.out,
+                                           .inputs = {options.model, options.adapter},
+                                           .overwrite = options.overwrite};
   detail::RequireUnlocked(options.out);
   destination.CheckForModel();
 

@@ -42,7 +42,8 @@ namespace io {
 // is not that of rank 0; the others wait to be ended.
 inline void RequireRanksAgree(Communicator& communicator, const AnyModel& model,
                               const BatchSource& data) {
-  detail::SettingMap settings = detail::DescribeModelSettings(model);
+  detail::SettingMap settings = detail::DescribeParameters(model.parameters());
+  settings.merge(detail::SettingsOf(model.options()));
   settings["data"] = detail::DigestOf(&data);
   const detail::Json config = detail::FieldsToJson(model.config());
   for (const auto& item : config.items()) settings["config." + item.key()] = item.value().dump();

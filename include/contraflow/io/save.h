@@ -61,7 +61,8 @@ struct GradientFileOptions {
 // Refuses what SaveGradients would, before the work is done.
 inline void CheckGradientFile(const AnyModel& model, const std::filesystem::path& file,
                               const GradientFileOptions& options = {}) {
-  detail::Destination destination = {file, options.inputs, options.overwrite};
+  detail::Destination destination = {
+      .path = file, .inputs = options.inputs, .overwrite = options.overwrite};
   destination.inputs.emplace_back(model.origin());
   destination.CheckForGradients();
 }

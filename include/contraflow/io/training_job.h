@@ -103,7 +103,10 @@ class TrainingJob {
     for (const auto* more : {&options_.more_data, &options_.more_validation_data}) {
       inputs.insert(inputs.end(), more->begin(), more->end());
     }
-    return {options_.out, inputs, options_.overwrite, options_.resume};
+    return {.path = options_.out,
+            .inputs = inputs,
+            .overwrite = options_.overwrite,
+            .resume = options_.resume};
   }
 
   Rules CheckFolderAndFindRules() const {
@@ -120,8 +123,11 @@ class TrainingJob {
   }
 
   LoadOptions Loading() const {
-    return {.model = {options_.precision, options_.recompute, options_.lora,
-                      InitialWeights::kDeferred, options_.seed},
+    return {.model = {.precision = options_.precision,
+                      .recompute = options_.recompute,
+                      .lora = options_.lora,
+                      .weights = InitialWeights::kDeferred,
+                      .seed = options_.seed},
             .freeze = options_.freeze,
             .adapter = options_.adapter,
             .allow_random_weights = true,
@@ -154,7 +160,9 @@ class TrainingJob {
   TrainerOptions Training() {
     return {.steps = plan_.steps,
             .accumulate = options_.accumulate,
-            .learning_rate = {plan_.learning_rate, options_.warmup, options_.final_rate_share},
+            .learning_rate = {.peak = plan_.learning_rate,
+                              .warmup = options_.warmup,
+                              .final_share = options_.final_rate_share},
             .optimizer = options_.optimizer,
             .seed = options_.seed,
             .validation = data_->validation ? &*data_->validation : nullptr,

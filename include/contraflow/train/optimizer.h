@@ -103,10 +103,19 @@ class Optimizer {
     ++updates_;
     if (options_.kind == OptimizerKind::kAdamW) {
       AdamWUpdate(ctx, slots_,
-                  {learning_rate, options_.momentum, options_.beta2, options_.epsilon,
-                   options_.weight_decay, updates_, scale});
+                  {.learning_rate = learning_rate,
+                   .beta1 = options_.momentum,
+                   .beta2 = options_.beta2,
+                   .epsilon = options_.epsilon,
+                   .weight_decay = options_.weight_decay,
+                   .step = updates_,
+                   .gradient_scale = scale});
     } else {
-      SgdUpdate(ctx, slots_, {learning_rate, options_.momentum, options_.weight_decay, scale});
+      SgdUpdate(ctx, slots_,
+                {.learning_rate = learning_rate,
+                 .momentum = options_.momentum,
+                 .weight_decay = options_.weight_decay,
+                 .gradient_scale = scale});
     }
     return {StepOutcome::kApplied, norm};
   }

@@ -1,5 +1,6 @@
-// The training loop. Batches, dropout and the learning rate are functions of the step's number, so
-// that number, the weights and the optimizer's state are all there is to a run.
+// The training loop, for any list of parameters and any objective. Batches, dropout and the
+// learning rate are functions of the step's number, so that number, the weights and the optimizer's
+// state are all there is to a run.
 
 #ifndef CONTRAFLOW_TRAIN_TRAINER_H_
 #define CONTRAFLOW_TRAIN_TRAINER_H_
@@ -11,8 +12,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "contraflow/core/context.h"
 #include "contraflow/core/error.h"
@@ -23,48 +26,15 @@
 #include "contraflow/train/communicator.h"
 #include "contraflow/train/evaluate.h"
 #include "contraflow/train/gradient_exchange.h"
+#include "contraflow/train/next_token_objective.h"
+#include "contraflow/train/objective.h"
 #include "contraflow/train/optimizer.h"
 #include "contraflow/train/schedule.h"
+#include "contraflow/train/tally.h"
 #include "contraflow/train/token_batches.h"
+#include "contraflow/train/trainer_options.h"
 
 namespace contraflow {
-
-// What the pointers name must outlive the trainer.
-struct TrainerOptions {
-  uint64_t steps = 1000;
-  size_t accumulate = 1;  // batches in a step, on each rank
-  Schedule learning_rate = {};
-  OptimizerOptions optimizer = {};
-  uint64_t seed = 0;  // of dropout
-
-  BatchSource* validation = nullptr;
-  uint64_t validate_every = 0;      // 0: after the last step only
-  uint64_t validation_batches = 0;  // 0: a whole epoch
-  std::function<void(uint64_t done, uint64_t batches)> on_validation_batch = {};
-
-  // N ranks see the batches and dropout masks of one process that accumulates N times as many.
-  Communicator* communicator = nullptr;
-};
-
-// Losses and tokens are totals over all ranks.
-struct StepReport {
-  uint64_t step = 0;  // counts from 1
-  Loss loss = {};
-  Update update = {};
-  float learning_rate = 0;
-  size_t tokens = 0;   // that went through the model, counted or not
-  double seconds = 0;  // without validation
-  std::optional<Loss> validation = {};
-};
-
-// In bytes.
-struct TrainingMemory {
-  MemoryPlan model = {};
-  size_t optimizer = 0;
-  size_t network = 0;
-
-  size_t total() const { return model.total() + optimizer + network; }
-};
 
 namespace detail {
 
@@ -84,31 +54,25 @@ class Stopwatch {
 
 class Trainer {
  public:
-  // Allocates all that the run will need. Freeze parameters first.
+  // Allocates all that the run will need. Freeze parameters first. The arguments must outlive it.
+  Trainer(Context& ctx, Parameters& parameters, Objective& objective,
+          const TrainerOptions& options = {})
+      : Trainer(ctx, parameters, &objective, {}, options) {}
+
+  Trainer(Context& ctx, Parameters& parameters, LossFunction loss,
+          const TrainerOptions& options = {})
+      : Trainer(ctx, parameters, nullptr,
+                {.training = std::make_unique<detail::FunctionObjective>(std::move(loss))},
+                options) {}
+
+  // With the NextTokenObjective of `data`, and that of `options.validation`.
   Trainer(Context& ctx, AnyModel& model, BatchSource& data, const TrainerOptions& options = {})
-      : ctx_(ctx),
-        model_(model),
-        data_(data),
-        options_(Checked(model, options)),
-        optimizer_(model.parameters(), options.optimizer) {
-    const BatchLimits limits = Limits(model, data, options);
-    model.Reserve(ctx, limits);
-    optimizer_.Reserve(ctx);
-    batch_.Reserve(limits.tokens);
-    if (options.communicator == nullptr) return;
-    exchange_.emplace(*options.communicator, model.parameters());
-    last_pass_.on_gradient = [this](Parameter& parameter) { exchange_->Add(parameter.gradient()); };
-  }
+      : Trainer(ctx, model.parameters(), nullptr, NextTokenParts(model, data, options), options) {}
 
   // What the model and such a trainer need together. Allocates none of it, and works on a model
   // with deferred weights.
   static TrainingMemory PlanMemory(const Context& ctx, AnyModel& model, const BatchSource& data,
-                                   const TrainerOptions& options = {}) {
-    const Parameters& parameters = model.parameters();
-    return {model.PlanMemory(ctx, Limits(model, data, options)),
-            Optimizer::Bytes(parameters, options.optimizer),
-            options.communicator != nullptr ? detail::GradientExchange::Bytes(parameters) : 0};
-  }
+                                   const TrainerOptions& options = {});
 
   // Takes steps until the last one, a stop request or diverged(), and returns the latest report.
   // After a stop, calling it again goes on.
@@ -129,45 +93,41 @@ class Trainer {
   // Forward, backward and update, whatever `steps` says.
   StepReport Step() {
     const detail::Stopwatch stopwatch;
-    detail::Tally tally;
-    model_.parameters().ClearGradients();
-    for (size_t i = 0; i < options_.accumulate; ++i) {
-      const uint64_t index = (step_ * options_.accumulate + i) * ranks() + rank();
-      data_.Fill(index, batch_);
-      PassOptions& pass = i + 1 == options_.accumulate ? last_pass_ : earlier_pass_;
-      pass.dropout = Random(options_.seed).Fork("dropout").Fork(index);
-      tally.loss += model_.LossAndGradient(ctx_, batch_, pass);
-      tally.tokens += batch_.size();
-    }
-    if (exchange_) exchange_->Finish();
-    tally = tally.SummedOver(options_.communicator);
+    detail::Tally tally = Accumulate();
+    // A gradient that changed after it had left for the other ranks costs the step a second run.
+    while (exchange_ && !exchange_->Finish()) tally = Accumulate();
+    tally.SumOver(options_.communicator);
     const float rate = options_.learning_rate.Rate(step_ + 1, options_.steps);
-    const Update update = optimizer_.Step(ctx_, rate, tally.loss.tokens);
+    const Update update = optimizer_.Step(ctx_, rate, tally.loss().tokens);
     not_finite_ <<= 1;
     not_finite_[0] = update.outcome == StepOutcome::kNotFinite;
-    return {++step_, tally.loss, update, rate, tally.tokens, stopwatch.seconds()};
+    return {.step = ++step_,
+            .loss = tally.loss(),
+            .update = update,
+            .learning_rate = rate,
+            .tokens = tally.tokens(),
+            .seconds = stopwatch.seconds()};
   }
 
   // Absent without validation data, or if a stop request cuts it short.
   std::optional<Loss> Validate() {
-    if (options_.validation == nullptr) return {};
-    return Evaluate(*options_.validation, options_.validation_batches);
+    if (validation_ == nullptr) return {};
+    return Evaluate(*validation_, options_.validation_batches);
   }
 
-  // The loss of the first `most_batches` of `data`, or with 0 of its first epoch. Absent if a stop
-  // request cuts it short.
-  std::optional<Loss> Evaluate(BatchSource& data, uint64_t most_batches) {
-    uint64_t batches = data.batches_per_epoch();
+  // The loss of the first `most_batches` of `objective`, or with 0 of its first epoch. Absent if a
+  // stop request cuts it short.
+  std::optional<Loss> Evaluate(Objective& objective, uint64_t most_batches) {
+    uint64_t batches = objective.batches_per_epoch();
     if (most_batches != 0) batches = std::min(batches, most_batches);
-    detail::Tally tally;
+    detail::Tally tally(objective);
     for (uint64_t first = 0; first < batches; first += ranks()) {
       if (StopAgreed()) return {};
       if (options_.on_validation_batch) options_.on_validation_batch(first, batches);
-      if (first + rank() >= batches) continue;
-      data.Fill(first + rank(), batch_);
-      tally.loss += model_.Evaluate(ctx_, batch_);
+      if (first + rank() < batches) tally.Add(objective.Evaluate(ctx_, first + rank()));
     }
-    return tally.SummedOver(options_.communicator).loss;
+    tally.SumOver(options_.communicator);
+    return tally.loss();
   }
 
   // Run returns once a step is complete, on all ranks. Safe from any thread or a signal handler.
@@ -185,9 +145,9 @@ class Trainer {
     share(std::span(counts));
     step_ = counts[0];
     optimizer_.set_updates(counts[1]);
-    for (size_t i = 0; i < model_.parameters().size(); ++i) {
-      if (model_.parameters()[i].frozen()) continue;
-      share(detail::TrainedValues(model_.parameters()[i]));
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      if (parameters_[i].frozen()) continue;
+      share(detail::TrainedValues(parameters_[i]));
       share(optimizer_.moment(i, 0));
       share(optimizer_.moment(i, 1));
     }
@@ -202,17 +162,64 @@ class Trainer {
   bool diverged() const { return not_finite_[0] && 2 * not_finite_.count() >= not_finite_.size(); }
 
   Context& context() { return ctx_; }
-  AnyModel& model() { return model_; }
+  Parameters& parameters() { return parameters_; }
+  Objective& objective() { return objective_; }
   Optimizer& optimizer() { return optimizer_; }
-  const BatchSource& data() const { return data_; }
   const TrainerOptions& options() const { return options_; }
+
+  // These three need a trainer that was made from a model and its data.
+  AnyModel& model() { return *parts_.WithModel().model; }
+  const BatchSource& data() const { return *parts_.WithModel().data; }
+  std::optional<Loss> Evaluate(BatchSource& data, uint64_t most_batches) {
+    NextTokenObjective objective(model(), data);
+    return Evaluate(objective, most_batches);
+  }
 
  private:
   static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler needs that");
 
-  static TrainerOptions Checked(const AnyModel& model, const TrainerOptions& options) {
-    const Parameters& parameters = model.parameters();
-    detail::Require(parameters.allocated(), "Trainer: the model's weights are not allocated");
+  // The objectives that a constructor has made on the caller's behalf, and what it made them from.
+  struct Parts {
+    const Parts& WithModel() const {
+      detail::Require(model != nullptr, "Trainer: it was not made from a model and its data");
+      return *this;
+    }
+
+    std::unique_ptr<Objective> training = {};
+    std::unique_ptr<Objective> validation = {};
+    AnyModel* model = nullptr;
+    const BatchSource* data = nullptr;
+  };
+
+  static Parts NextTokenParts(AnyModel& model, BatchSource& data, const TrainerOptions& options);
+
+  // Without an `objective`, it takes that of `parts`.
+  Trainer(Context& ctx, Parameters& parameters, Objective* objective, Parts parts,
+          const TrainerOptions& options)
+      : ctx_(ctx),
+        parameters_(parameters),
+        parts_(std::move(parts)),
+        objective_(objective != nullptr ? *objective : *parts_.training),
+        validation_(parts_.validation ? parts_.validation.get() : options.validation_objective),
+        options_(Checked(parameters, options)),
+        optimizer_(parameters, options.optimizer) {
+    detail::Require(options.validation == nullptr || parts_.validation != nullptr,
+                    "Trainer: with an objective of your own, set validation_objective in place of "
+                    "validation");
+    objective_.Reserve(ctx);
+    if (validation_ != nullptr) {
+      validation_->batches_per_epoch();  // if it has none, that must not end the run later
+      validation_->Reserve(ctx);
+    }
+    parameters.ReserveGradients();
+    optimizer_.Reserve(ctx);
+    if (options.communicator == nullptr) return;
+    exchange_.emplace(*options.communicator, parameters);
+    last_pass_.on_gradient = [this](Parameter& parameter) { exchange_->ReportFinal(parameter); };
+  }
+
+  static TrainerOptions Checked(const Parameters& parameters, const TrainerOptions& options) {
+    detail::Require(parameters.allocated(), "Trainer: the weights are not allocated");
     detail::Require(!std::all_of(parameters.begin(), parameters.end(),
                                  [](const Parameter& parameter) { return parameter.frozen(); }),
                     "every parameter is frozen, so there is nothing to train");
@@ -223,20 +230,23 @@ class Trainer {
     detail::RequireNotNegative("the learning rate", options.learning_rate.peak);
     detail::RequireNotNegative("the learning rate's final share",
                                options.learning_rate.final_share);
+    detail::Require(options.validation == nullptr || options.validation_objective == nullptr,
+                    "Trainer: set validation or validation_objective, but not both");
     return options;
   }
 
-  // A sequence that is too long for the model would otherwise end the run when its turn came.
-  static BatchLimits Limits(const AnyModel& model, const BatchSource& data,
-                            const TrainerOptions& options) {
-    const BatchLimits own = data.limits();
-    const BatchLimits other = options.validation != nullptr ? options.validation->limits() : own;
-    const size_t length = std::max(own.sequence_length, other.sequence_length);
-    const Config& config = model.config();
-    detail::Require(!config.learned_positions || length <= config.max_positions,
-                    "the data has sequences of ", length, " tokens, and the model has only ",
-                    config.max_positions, " learned positions");
-    return {std::max(own.tokens, other.tokens), length};
+  // Runs this rank's batches of the step, which replace the gradients.
+  detail::Tally Accumulate() {
+    if (exchange_) exchange_->Begin();
+    parameters_.ClearGradients();
+    detail::Tally tally(objective_);
+    for (size_t i = 0; i < options_.accumulate; ++i) {
+      const uint64_t index = (step_ * options_.accumulate + i) * ranks() + rank();
+      PassOptions& pass = i + 1 == options_.accumulate ? last_pass_ : earlier_pass_;
+      pass.dropout = Random(options_.seed).Fork("dropout").Fork(index);
+      tally.Add(objective_.LossAndGradient(ctx_, index, pass));
+    }
+    return tally;
   }
 
   // Ranks must stop at the same step, so a request counts only once it has gone round.
@@ -248,18 +258,43 @@ class Trainer {
   size_t ranks() const { return detail::RanksOf(options_.communicator); }
 
   Context& ctx_;
-  AnyModel& model_;
-  BatchSource& data_;
+  Parameters& parameters_;
+  Parts parts_;
+  Objective& objective_;
+  Objective* validation_;
   TrainerOptions options_;
   Optimizer optimizer_;
   std::optional<detail::GradientExchange> exchange_;
-  PassOptions earlier_pass_;
-  PassOptions last_pass_;  // of a step: only then are the gradients final
-  Batch batch_;
+  PassOptions earlier_pass_ = detail::UnobservedPass();
+  PassOptions last_pass_ = detail::UnobservedPass();  // of a step: only then are gradients final
   uint64_t step_ = 0;
   std::bitset<20> not_finite_;  // of the latest steps, the last one first
   std::atomic<bool> stop_requested_ = false;
 };
+
+inline Trainer::Parts Trainer::NextTokenParts(AnyModel& model, BatchSource& data,
+                                              const TrainerOptions& options) {
+  Parts parts = {.training = std::make_unique<NextTokenObjective>(model, data),
+                 .model = &model,
+                 .data = &data};
+  if (options.validation != nullptr)
+    parts.validation = std::make_unique<NextTokenObjective>(model, *options.validation);
+  return parts;
+}
+
+inline TrainingMemory Trainer::PlanMemory(const Context& ctx, AnyModel& model,
+                                          const BatchSource& data, const TrainerOptions& options) {
+  const BatchLimits own = data.limits();
+  const BatchLimits other = options.validation != nullptr ? options.validation->limits() : own;
+  const BatchLimits both = {
+      .tokens = std::max(own.tokens, other.tokens),
+      .sequence_length = std::max(own.sequence_length, other.sequence_length)};
+  const Parameters& parameters = model.parameters();
+  return {
+      .model = model.PlanMemory(ctx, detail::CheckedLimits(model, both)),
+      .optimizer = Optimizer::Bytes(parameters, options.optimizer),
+      .network = options.communicator != nullptr ? detail::GradientExchange::Bytes(parameters) : 0};
+}
 
 }  // namespace contraflow
 

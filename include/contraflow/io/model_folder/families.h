@@ -232,11 +232,11 @@ struct Spelling {
 };
 
 inline constexpr Spelling kSpellings[] = {
-    {"hidden_size", "n_embd", true},
-    {"num_hidden_layers", "n_layer", true},
-    {"num_attention_heads", "n_head", true},
-    {"max_position_embeddings", "n_positions", true},
-    {"sliding_window", "attention_window_size", true},
+    {.common = "hidden_size", .own = "n_embd", .common_overrides = true},
+    {.common = "num_hidden_layers", .own = "n_layer", .common_overrides = true},
+    {.common = "num_attention_heads", .own = "n_head", .common_overrides = true},
+    {.common = "max_position_embeddings", .own = "n_positions", .common_overrides = true},
+    {.common = "sliding_window", .own = "attention_window_size", .common_overrides = true},
     {"intermediate_size", "n_inner"},
     {"hidden_act", "hidden_activation"},
     {"hidden_act", "activation_function"},

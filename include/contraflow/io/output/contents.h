@@ -38,6 +38,7 @@ struct Mark {
 };
 
 inline constexpr Mark kGradientsMark = {"contraflow_content", "gradients"};
+inline constexpr Mark kParametersMark = {"contraflow_content", "parameters"};
 inline constexpr Mark kCarriesTokenizerMark = {"contraflow_content", "adapter and tokenizer"};
 
 inline bool IsConfigName(std::string_view name) {

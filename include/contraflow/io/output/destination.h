@@ -103,7 +103,13 @@ struct Destination {
   }
 
   // For one file of gradients, which may replace an earlier one, or an empty file.
-  void CheckForGradients() const {
+  void CheckForGradients() const { CheckForMarkedFile(kGradientsMark, "--overwrite"); }
+
+  // The same for one file of parameters.
+  void CheckForParameters() const { CheckForMarkedFile(kParametersMark, "the overwrite option"); }
+
+ private:
+  void CheckForMarkedFile(const Mark& mark, const char* permission) const {
     Require(path.has_filename(), path, ": the output needs a file's name");
     const std::filesystem::path folder = ParentOf(path);
     std::error_code error;
@@ -116,13 +122,12 @@ struct Destination {
                         IsOwnRecord(folder / kMetricsFile);
     Require(!in_use || !(IsResultName(name) || IsRecordName(name)), path,
             ": that name belongs to the model or the run in this folder; choose another");
-    const bool expendable = !FileExists(path) || std::filesystem::file_size(path, error) == 0 ||
-                            kGradientsMark.IsOn(path);
-    Require(overwrite || expendable, path,
-            ": it exists, and is not marked as a file of gradients; --overwrite replaces it");
+    const bool expendable =
+        !FileExists(path) || std::filesystem::file_size(path, error) == 0 || mark.IsOn(path);
+    Require(overwrite || expendable, path, ": it exists, and is not marked as a file of ",
+            mark.value, "; ", permission, " replaces it");
   }
 
- private:
   void CheckFolder() const {
     std::error_code error;
     Require(!path.empty(), "the output folder has no name");

@@ -33,11 +33,8 @@ struct ByteAlphabet {
 inline constexpr ByteAlphabet kByteAlphabet;
 
 inline void AppendByteLetters(std::string_view bytes, std::string& letters) {
-  for (const char byte : bytes) {
-    const char32_t letter = kByteAlphabet.letters[static_cast<uint8_t>(byte)];
-    if (letter >= 0x80) letters += static_cast<char>(0xC0 | letter >> 6);
-    letters += static_cast<char>(letter < 0x80 ? letter : 0x80 | (letter & 0x3F));
-  }
+  for (const char byte : bytes)
+    AppendCharacter(kByteAlphabet.letters[static_cast<uint8_t>(byte)], letters);
 }
 
 // Nothing if `letters` holds a character from outside the alphabet.

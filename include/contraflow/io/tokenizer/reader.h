@@ -265,7 +265,8 @@ class PipelineReader {
         if (token.text.empty()) listed.place.Refuse("holds a token that the normalizer erases");
       }
       Entry(token.id) = {token.text, listed.special};
-      (listed.normalized ? after : before).push_back(std::move(token));
+      auto& group = listed.normalized ? after : before;
+      group.push_back(std::move(token));
     }
     if (!after.empty()) Add<AddedTokenStage>(std::make_shared<const AddedTokens>(std::move(after)));
     pipeline_.stages.insert(
@@ -297,7 +298,8 @@ class PipelineReader {
               ? item
               : step.json["special_tokens"][item["SpecialToken"]["id"].As<std::string>()];
       for (const JsonView& id : ShortList(holder["ids"])) {
-        (texts == 0 ? opening : pipeline_.closing).push_back(id.InRange(0, last_id));
+        auto& side = texts == 0 ? opening : pipeline_.closing;
+        side.push_back(id.InRange(0, last_id));
       }
     }
     if (texts != 1) single.Refuse("should hold the text once, not ", texts, " times");

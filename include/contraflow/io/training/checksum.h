@@ -1,9 +1,8 @@
-// Text for a number or for many bytes, by which two runs can be compared.
+// Text for many bytes, by which two runs can be compared.
 
 #ifndef CONTRAFLOW_IO_TRAINING_CHECKSUM_H_
 #define CONTRAFLOW_IO_TRAINING_CHECKSUM_H_
 
-#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,14 +10,9 @@
 #include <string>
 #include <string_view>
 
-namespace contraflow::detail {
+#include "contraflow/train/exact_text.h"
 
-// The shortest text that reads back as the same number, in any locale.
-template <class Number>
-std::string ExactText(Number value) {
-  char text[32];
-  return {text, std::to_chars(text, text + sizeof text, value).ptr};
-}
+namespace contraflow::detail {
 
 // Notices accidents, not forgeries. Bytes may come in pieces that are multiples of eight.
 class Checksum {

@@ -78,7 +78,8 @@ class JobRun {
     const uint64_t batches = scheduled && held_out ? all : std::min(all, kBatchesOfAnEstimate);
     const std::optional<Loss> loss = trainer_.Evaluate(data, batches);
     if (!loss) return;
-    result_.initial_loss = {*loss, held_out, held_out && batches == all};
+    result_.initial_loss = {
+        .loss = *loss, .held_out = held_out, .whole = held_out && batches == all};
     if (callbacks_.on_initial_loss) callbacks_.on_initial_loss(*result_.initial_loss);
     if (scheduled) Record({.validation = held_out ? loss : std::nullopt});
   }
@@ -122,15 +123,13 @@ class JobRun {
   // unlucky batch must not cost a sound model, so after it come others.
   bool WeightsAreSound() {
     if (not_finite_in_a_row_ >= 2 || trainer_.diverged()) return false;
-    AnyModel& model = trainer_.model();
+    Parameters& parameters = trainer_.parameters();
     const uint64_t next = trainer_.step() * training().accumulate * RanksOf(options_.communicator);
-    Batch batch;
     for (uint64_t index = next; index < next + kBatchesOfATrial; ++index) {
-      data_.training.Fill(index, batch);
-      model.parameters().ClearGradients();
-      model.LossAndGradient(trainer_.context(), batch);
+      parameters.ClearGradients();
+      trainer_.objective().LossAndGradient(trainer_.context(), index, UnobservedPass());
       std::vector<UpdateSlot> slots;
-      for (Parameter& parameter : model.parameters()) {
+      for (Parameter& parameter : parameters) {
         if (parameter.has_gradient())
           slots.push_back({TrainedValues(parameter), parameter.gradient()});
       }

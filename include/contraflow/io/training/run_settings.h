@@ -24,25 +24,23 @@ using SettingMap = std::map<std::string, std::string>;  // values by id
 // Marks a value that would mean nothing in a message.
 inline constexpr char kDigestMark = '#';
 
-inline std::string DigestOf(const BatchSource* data) {
+// Of a BatchSource or an Objective, which may be null.
+template <class Data>
+std::string DigestOf(const Data* data) {
   return kDigestMark + ExactText(data != nullptr ? data->fingerprint() : 0);
 }
 
-inline SettingMap DescribeModelSettings(const AnyModel& model) {
+inline SettingMap DescribeParameters(const Parameters& parameters) {
   Checksum frozen, trained, choice;
-  for (const Parameter& parameter : model.parameters()) {
+  for (const Parameter& parameter : parameters) {
     const AnyConstView value = parameter.value();
-    (parameter.frozen() ? frozen : trained).Add({value.data(), value.bytes()});
+    Checksum& values = parameter.frozen() ? frozen : trained;
+    values.Add({value.data(), value.bytes()});
     if (parameter.frozen()) continue;
     choice.Add(Concat(parameter.name(), " ", ExactText(parameter.learning_rate_multiplier()), " ",
                       ExactText(parameter.decay_multiplier())));
   }
-  const LoraOptions& lora = model.options().lora;
   return {
-      {"precision", model.options().precision == Precision::kF32 ? "f32" : "bf16"},
-      {"lora_rank", ExactText(lora.rank)},
-      {"lora_scale", ExactText(lora.rank != 0 ? lora.scale() : 1)},
-      {"lora_dropout", ExactText(lora.dropout)},
       {"trained_choice", kDigestMark + choice.text()},
       {"frozen_weights", kDigestMark + frozen.text()},
       {"first_weights", kDigestMark + trained.text()},
@@ -57,7 +55,7 @@ inline SettingMap DescribeRun(Trainer& trainer, const std::map<std::string, std:
   const size_t ranks = RanksOf(options.communicator);
   const Bf16Method method = StateOf(trainer.context()).bf16_method;
   SettingMap settings = {
-      {"data", DigestOf(&trainer.data())},
+      {"data", DigestOf(&trainer.objective())},
       {"accumulate", ExactText(options.accumulate * ranks)},
       {"seed", ExactText(options.seed)},
       {"lr", ExactText(schedule.peak)},
@@ -69,7 +67,8 @@ inline SettingMap DescribeRun(Trainer& trainer, const std::map<std::string, std:
       {"epsilon", ExactText(optimizer.epsilon)},
       {"weight_decay", ExactText(optimizer.weight_decay)},
       {"clip", ExactText(optimizer.clip)},
-      {"validation_data", DigestOf(options.validation)},
+      {"validation_data", options.validation != nullptr ? DigestOf(options.validation)
+                                                        : DigestOf(options.validation_objective)},
       {"steps", ExactText(options.steps)},
       {"ranks", ExactText(ranks)},
       {"target", std::string(trainer.context().target())},
@@ -77,7 +76,9 @@ inline SettingMap DescribeRun(Trainer& trainer, const std::map<std::string, std:
                       : method == Bf16Method::kDot ? "dot"
                                                    : "widen"},
   };
-  settings.merge(DescribeModelSettings(trainer.model()));
+  settings.merge(DescribeParameters(trainer.parameters()));
+  for (const auto& [name, value] : trainer.objective().settings())
+    settings.emplace(IdOfObjectiveSetting(name), value);
   for (const auto& [name, value] : named)
     settings.emplace(IdOfSetting(name, SettingKind::kFixed), value);
   return settings;

@@ -58,15 +58,26 @@ inline constexpr Setting kSettings[] = {
     {"bf16_method", "bf16-method", SettingKind::kVariable},
 };
 
-// Ids that go on with a key of config.json, or with a name that a program has chosen.
-inline constexpr Setting kSettingGroups[] = {{"config.", "config.json's "}, {"own.", ""}};
+// Ids that go on with a key of config.json, or with a name that a program or its objective chose.
+inline constexpr Setting kConfigSettings = {"config.", "config.json's "};
+inline constexpr Setting kOwnSettings = {"own.", ""};
+inline constexpr Setting kObjectiveSettings = {"objective.", "the objective's "};
+inline constexpr Setting kSettingGroups[] = {kConfigSettings, kOwnSettings, kObjectiveSettings};
 
 inline std::string IdOfSetting(std::string_view name, SettingKind kind) {
   for (const Setting& setting : kSettings) {
     if (setting.name == name && setting.kind == kind) return std::string(setting.id);
   }
-  const Setting& group = kSettingGroups[name.starts_with(kSettingGroups[0].name) ? 0 : 1];
+  const Setting& group = name.starts_with(kConfigSettings.name) ? kConfigSettings : kOwnSettings;
   return Concat(group.id, name.substr(group.name.size()));
+}
+
+// A model's settings have ids of their own. Other names get a prefix, so that none can hide a
+// setting of the trainer.
+inline std::string IdOfObjectiveSetting(std::string_view name) {
+  constexpr std::string_view kOfModels[] = {"precision", "lora_rank", "lora_scale", "lora_dropout"};
+  if (std::ranges::count(kOfModels, name) != 0) return std::string(name);
+  return Concat(kObjectiveSettings.id, name);
 }
 
 // An id from a later release is a fixed setting without a default.
