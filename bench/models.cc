@@ -1,6 +1,7 @@
 // Jobs on whole models, named `Op/folder/sequences x length`. The weights are random.
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -12,14 +13,20 @@
 namespace bench {
 namespace {
 
-// With the option `bf16`, frozen weights are held in bf16, as after loading such a checkpoint.
+// With the option `bf16`, frozen weights are held in bf16, as after loading such a checkpoint. With
+// `head`, the head has a softcap, and LoRA adapts it too.
 cf::Model<>& RandomModel(Job& job, bool frozen) {
-  const cf::ModelOptions options = {
+  cf::Config config = cf::detail::ReadDescription(job.subject()).config;
+  cf::ModelOptions options = {
       .precision = job.has("bf16") ? cf::Precision::kBF16 : cf::Precision::kF32,
       .recompute = job.has("recompute"),
       .lora = {.rank = job.number("lora")},
       .weights = cf::InitialWeights::kDeferred};
-  auto& model = job.Keep<cf::Model<>>(cf::detail::ReadDescription(job.subject()).config, options);
+  if (job.has("head")) {
+    config.final_softcap = 30;
+    options.lora.targets = {"*_proj", "lm_head"};
+  }
+  auto& model = job.Keep<cf::Model<>>(config, options);
   if (frozen) model.parameters().Freeze("*");
   for (cf::Parameter& parameter : model.parameters()) {
     if (parameter.frozen() && job.has("bf16")) parameter.Freeze(cf::ElementType::kBF16);
@@ -29,7 +36,37 @@ cf::Model<>& RandomModel(Job& job, bool frozen) {
   return model;
 }
 
-// Forward, backward, clipping and AdamW.
+// A loss of a user's own: the sum of the squares of the sequences' mean cross-entropies.
+class SequenceObjective final : public cf::Objective {
+ public:
+  SequenceObjective(cf::Model<>& model, cf::BatchSource& data)
+      : model_(model), data_(data), d_hidden_(data.limits().tokens, model.config().hidden) {}
+
+  cf::Loss LossAndGradient(cf::Context& ctx, uint64_t index, const cf::PassOptions& pass) override {
+    data_.Fill(index, batch_);
+    cf::Loss loss;
+    const auto find_slopes = [&](std::span<const cf::Loss> losses, std::span<float> slopes) {
+      for (size_t s = 0; s < losses.size(); ++s) {
+        const double mean = losses[s].mean();
+        loss += {.sum = mean * mean, .tokens = 1};
+        slopes[s] = static_cast<float>(2 * mean / static_cast<double>(losses[s].tokens));
+      }
+    };
+    const auto hidden = model_.Forward(ctx, batch_, pass);
+    cf::SequenceLossVJP(ctx, model_.head(pass.dropout), hidden, batch_.targets(), batch_.segments(),
+                        find_slopes, model_.NextHeadGradients(), cf::Overwrite(d_hidden_));
+    model_.Backward(ctx, d_hidden_);
+    return loss;
+  }
+
+ private:
+  cf::Model<>& model_;
+  cf::BatchSource& data_;
+  cf::Batch batch_;
+  cf::Matrix<float> d_hidden_;
+};
+
+// Forward, backward, clipping and AdamW. The option `own_loss` takes the SequenceObjective.
 Call TrainingStep(Job& job, cf::Context& ctx) {
   const auto [sequences, length] = job.shape<2>();
   cf::Model<>& model = RandomModel(job, /*frozen=*/false);
@@ -39,7 +76,11 @@ Call TrainingStep(Job& job, cf::Context& ctx) {
   job.figures()["planned_bytes"] =
       static_cast<double>(cf::Trainer::PlanMemory(ctx, model, data).total());
   const cf::TrainerOptions options = {.learning_rate = {.peak = 1e-4f, .warmup = 0}};
-  return [&trainer = job.Keep<cf::Trainer>(ctx, model, data, options)] {
+  cf::Trainer& trainer =
+      job.has("own_loss") ? job.Keep<cf::Trainer>(ctx, model.parameters(),
+                                                  job.Keep<SequenceObjective>(model, data), options)
+                          : job.Keep<cf::Trainer>(ctx, model, data, options);
+  return [&trainer] {
     cf::detail::Require(trainer.Step().update.outcome == cf::StepOutcome::kApplied,
                         "a step was timed without its update");
   };

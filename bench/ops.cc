@@ -128,6 +128,35 @@ Passes HeadLoss(Job& job) {
           }};
 }
 
+// The same shape. The VJP's time includes the op, whose logits it may use.
+Passes TokenLosses(Job& job) {
+  const auto [tokens, hidden, vocabulary] = job.shape<3>();
+  const Pair w = Weights(job, vocabulary, hidden), x = Activations(job, tokens, hidden);
+  const auto targets = job.Tokens(tokens, vocabulary);
+  const std::span<float> losses = Flat(job.Floats(1, tokens)),
+                         dlosses = Flat(job.Floats(1, tokens));
+  const auto forward = [=, &job] {
+    return cf::TokenLosses(job.ctx(), {.w = w.value}, x.value, targets, losses);
+  };
+  return {forward, [=, &job] {
+            cf::TokenLossesVJP(job.ctx(), forward(), dlosses, {.dw = Overwrite(w.gradient)},
+                               Overwrite(x.gradient));
+          }};
+}
+
+// The same shape, with a softcap.
+Passes HeadLogits(Job& job) {
+  const auto [tokens, hidden, vocabulary] = job.shape<3>();
+  const Pair w = Weights(job, vocabulary, hidden), x = Activations(job, tokens, hidden);
+  const Pair logits = Activations(job, tokens, vocabulary);
+  const cf::OutputHead head = {.w = w.value, .softcap = kSoftcap};
+  return {[=, &job] { cf::HeadLogits(job.ctx(), head, x.value, logits.value); },
+          [=, &job] {
+            cf::HeadLogitsVJP(job.ctx(), head, x.value, logits.value, logits.gradient,
+                              {.dw = Overwrite(w.gradient)}, Overwrite(x.gradient));
+          }};
+}
+
 // sequences x length x width
 Passes AdditivePooling(Job& job) {
   const auto [sequences, length, width] = job.shape<3>();
@@ -303,6 +332,8 @@ std::vector<Op> LibraryOps() {
        {"1024x4x1x64", "1024x4x1x64,bf16", "1024x4x1x64,window=256,softcap"},
        Attention},
       {"HeadLoss", {"256x256x4096"}, HeadLoss},
+      {"TokenLosses", {"256x256x4096"}, TokenLosses},
+      {"HeadLogits", {"256x256x4096"}, HeadLogits},
       {"AdditivePooling", {"16x32x128"}, AdditivePooling},
       {"RMSNorm", {in_cache}, RMSNorm},
       {"LayerNorm", {in_cache}, LayerNorm},

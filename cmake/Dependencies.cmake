@@ -4,7 +4,15 @@ include("${CMAKE_CURRENT_LIST_DIR}/Require.cmake")
 
 find_package(Threads REQUIRED)
 
-contraflow_require(hwy hwy::hwy VERSION 1.2.0 INTO "${CONTRAFLOW_BUNDLED}" CONDA libhwy=1.4.0
+option(CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY "Accept a Highway that is newer than those tested" OFF)
+# simd/build_kernels.h refuses versions outside this range, and says why.
+set(highway_version 1.2.0...<1.5)
+if(CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY)
+  set(highway_version 1.2.0)
+endif()
+contraflow_require(hwy hwy::hwy VERSION ${highway_version}
+  ADVICE "CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY=ON accepts a later version."
+  INTO "${CONTRAFLOW_BUNDLED}" CONDA libhwy=1.4.0
   URL https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
   SHA256 e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c
   OPTIONS -DHWY_ENABLE_TESTS=OFF -DHWY_ENABLE_EXAMPLES=OFF)

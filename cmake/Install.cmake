@@ -55,7 +55,11 @@ function(contraflow_install_pkg_config name)
   install(FILES "${PROJECT_BINARY_DIR}/${name}.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 endfunction()
 
-contraflow_install_pkg_config(contraflow CFLAGS [[-I${includedir} -pthread]] LIBS -pthread
+set(cflags [[-I${includedir} -pthread]])
+if(CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY)
+  string(APPEND cflags " -DCONTRAFLOW_ALLOW_UNTESTED_HIGHWAY")
+endif()
+contraflow_install_pkg_config(contraflow CFLAGS "${cflags}" LIBS -pthread
                               USES "libhwy >= 1.2.0:hwy:-lhwy")
 contraflow_install_pkg_config(contraflow-precompiled REQUIRES contraflow
                               CFLAGS -DCONTRAFLOW_PRECOMPILED

@@ -13,6 +13,9 @@ target_include_directories(contraflow_contraflow INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_link_libraries(contraflow_contraflow INTERFACE hwy::hwy Threads::Threads)
+if(CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY)
+  target_compile_definitions(contraflow_contraflow INTERFACE CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY)
+endif()
 
 contraflow_add_library(precompiled STATIC include/contraflow/simd/precompiled.cc)
 target_link_libraries(contraflow_precompiled PUBLIC contraflow::contraflow)

@@ -41,8 +41,9 @@ function(contraflow_get_from_source prefix name url sha256)
 endfunction()
 
 # Makes `target` exist. The arguments after it say where the package comes from if it is missing.
+# VERSION is the least one, or a range.
 function(contraflow_require name target)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "VERSION;INTO;CONDA;URL;SHA256" "OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "VERSION;ADVICE;INTO;CONDA;URL;SHA256" "OPTIONS")
   if(TARGET ${target})
     return()
   endif()
@@ -55,7 +56,8 @@ function(contraflow_require name target)
 
   if(NOT CONTRAFLOW_DOWNLOAD)
     message(FATAL_ERROR "Contraflow needs ${name} ${arg_VERSION}. Install it and add its prefix to "
-                        "CMAKE_PREFIX_PATH, or set CONTRAFLOW_DOWNLOAD=ON to have it fetched.")
+                        "CMAKE_PREFIX_PATH, or set CONTRAFLOW_DOWNLOAD=ON to have it fetched. "
+                        "${arg_ADVICE}")
   endif()
   # CMake remembers a folder's files until its time changes, and counts that in whole seconds.
   contraflow_run("${CMAKE_COMMAND}" -E sleep 1)

@@ -1,7 +1,8 @@
 """Times Contraflow beside its peers by turns, on two cores of an otherwise idle Linux machine.
 
-Each section's results are kept, so any can be run again alone. All that are kept go into the page,
-between the lines <!-- peers:SECTION --> and <!-- /peers:SECTION -->.
+Each section's results are kept, so any can be run again alone. All that are kept go in full into
+report.md in the results folder. The page gets only the sections for which it has the lines
+<!-- peers:SECTION --> and <!-- /peers:SECTION -->.
 """
 
 import argparse
@@ -64,19 +65,22 @@ def run_section(lab: Lab, name: str) -> None:
     lab.contestants.clear()
     report = SECTIONS[name](lab)
     lab.close_workers()
-    markdown = (
-        f"{report.markdown}\n\n<sub>{'; '.join([cpu_name(), *sorted(lab.contestants)])}</sub>"
-    )
-    lab.save(name, {"markdown": markdown, "data": report.data})
+    machine = f"<sub>{'; '.join([cpu_name(), *sorted(lab.contestants)])}</sub>"
+    markdown = "\n\n".join(filter(None, (report.markdown, report.note, machine)))
+    summary = report.summary or report.markdown
+    lab.save(name, {"markdown": markdown, "summary": summary, "data": report.data})
     print(f"\n{name} ({time.monotonic() - start:.0f} s)\n\n{markdown}\n", flush=True)
 
 
 def publish(lab: Lab, page: Path) -> None:
     kept = {name: results for name in SECTIONS if (results := lab.load(name))}
-    text = page.read_text() if page.exists() else ""
-    for name, results in kept.items():
-        text = place(text, name, results["markdown"])
-    page.write_text(text)
+    sections = (f"## {name}\n\n{results['markdown']}\n" for name, results in kept.items())
+    (lab.results / "report.md").write_text("\n".join(sections))
+    if page.exists():
+        text = page.read_text()
+        for name, results in kept.items():
+            text = place(text, name, results.get("summary", results["markdown"]))
+        page.write_text(text)
     if steps := {name[len("steps-") :]: kept[name]["data"] for name in kept if "steps-" in name}:
         draw_chart(steps, page.with_suffix(".svg"))
 

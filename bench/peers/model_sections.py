@@ -6,7 +6,6 @@ import shutil
 import subprocess
 from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
 from .lab import THREADS, WORKLOADS, Lab
 from .report import Report, ratio, share, table
@@ -16,20 +15,14 @@ MIB = 2**20
 ROUNDS = 5
 LORA_WORKLOAD = "smollm2-135m"
 
-
-class Aims(NamedTuple):
-    speed: float  # a multiple of PyTorch's
-    share: float  # of the peak
-    memory: float = 1  # a multiple of PyTorch's
-
-
+# batch x length
 STEPS = {
-    "gemma-nano": ("12x64", {"f32": Aims(2.2, 0.55, 0.15), "bf16": Aims(2.5, 0.4)}),
-    "gemma-small": ("2x512", {"f32": Aims(1.8, 0.7, 0.65), "bf16": Aims(1.8, 0.55)}),
-    "gemma2-long": ("1x4096", {"f32": Aims(8, 0.55, 0.2), "bf16": Aims(8, 0.4)}),
-    "gpt2-124m": ("4x64", {"f32": Aims(2, 0.55, 0.85), "bf16": Aims(1.8, 0.4)}),
-    "smollm2-135m": ("1x512", {"f32": Aims(2, 0.7, 0.85), "bf16": Aims(2, 0.55)}),
-    "gemma3-270m": ("1x512", {"f32": Aims(2, 0.7, 0.85), "bf16": Aims(2, 0.55)}),
+    "gemma-nano": "12x64",
+    "gemma-small": "2x512",
+    "gemma2-long": "1x4096",
+    "gpt2-124m": "4x64",
+    "smollm2-135m": "1x512",
+    "gemma3-270m": "1x512",
 }
 
 
@@ -61,12 +54,12 @@ def pytorch(lab: Lab) -> Report:
         "Milliseconds in eager mode: `gemma-small` at 1 x 512, four heads of 64 at length 2,048, "
         "and eight tokens of `gpt2-124m`. The other tables use the fastest set-up for their job."
     )
-    return Report(table(header, rows, note), winners)
+    return Report(table(header, rows), note, winners)
 
 
 def step_jobs(lab: Lab, precision: str) -> dict[str, str]:
     names = list(STEPS)[:1] if lab.smoke else list(STEPS)
-    return {name: f"{lab.model_job('Step', name, STEPS[name][0])},{precision}" for name in names}
+    return {name: f"{lab.model_job('Step', name, STEPS[name])},{precision}" for name in names}
 
 
 def lora_job(lab: Lab, precision: str) -> str:
@@ -103,55 +96,47 @@ def compile_ahead(lab: Lab) -> None:
 
 
 def steps(lab: Lab, precision: str) -> Report:
-    speed_rows, memory_rows, rates = [], [], {}
+    rows, rates = [], {}
     for name, job in step_jobs(lab, precision).items():
-        shape, aims = STEPS[name][0], STEPS[name][1][precision]
         ours, peak, eager, compiled = lab.time(
             step_entries(lab, job, precision), ROUNDS, 0.2
         ).values()
         lab.close_workers()
         speed = min(eager.seconds, compiled.seconds) / ours.seconds
         rates[name] = {"ours": ours.gflops, "torch": ours.gflops / speed, "peak": peak.gflops}
-        speed_rows.append([
-            f"`{name}`, {shape.replace('x', ' x ')}",
-            *(f"{result.seconds:#.3g}" for result in (ours, eager, compiled)),
-            ratio(speed, aims.speed),
-            share(ours.gflops / peak.gflops, aims.share),
-            f"{peak.gflops:.0f}",
-            f"{aims.speed:g}x, {aims.share:.0%}",
-        ])  # fmt: skip
-        theirs = min(eager.peak_mib, compiled.peak_mib)
         planned = ours.figures["planned_bytes"] / MIB
-        memory_rows.append([
-            f"`{name}`",
+        theirs = min(eager.peak_mib, compiled.peak_mib)
+        rows.append([
+            f"`{name}`, {STEPS[name].replace('x', ' x ')}",
+            *(f"{result.seconds:#.3g}" for result in (ours, eager, compiled)),
+            ratio(speed),
+            share(ours.gflops / peak.gflops),
+            f"{peak.gflops:.0f}",
             *(f"{mib:,.0f}" for mib in (planned, ours.peak_mib, theirs)),
-            ratio(ours.peak_mib / theirs, at_most=aims.memory),
-            f"{aims.memory:g}x",
         ])  # fmt: skip
-        print(*speed_rows[-1], *memory_rows[-1][1:], sep=" | ", flush=True)
-    speed_header = [f"Step in {precision}", "Ours (s)", "PyTorch eager", "PyTorch compiled"]
-    speed_header += ["Speed", "Share of peak", "Peak GFLOP/s", "Aims"]
-    memory_header = [f"MiB in {precision}", "Planned", "Ours", "PyTorch", "Ratio", "Aim"]
-    speed_note = "Speed is against the faster of PyTorch's two modes. Bold figures miss their aim."
-    memory_note = "Peak resident memory of the process; PyTorch's is the lower of its two modes."
-    speed_table = table(speed_header, speed_rows, speed_note)
-    return Report(f"{speed_table}\n\n{table(memory_header, memory_rows, memory_note)}", rates)
+        print(*rows[-1], sep=" | ", flush=True)
+    header = [f"Step in {precision}", "Ours (s)", "PyTorch eager", "PyTorch compiled"]
+    header += ["Speed", "Share of peak", "Peak GFLOP/s", "Planned MiB", "Our MiB", "PyTorch's MiB"]
+    note = (
+        "Speed is against the faster of PyTorch's two modes. Memory is the peak resident memory of "
+        "the process; PyTorch's is the lower of its two modes."
+    )
+    return Report(table(header, rows), note, rates)
 
 
 def stock(lab: Lab) -> Report:
     """The same steps against the first build of PyTorch, with the system's allocator."""
     rows: dict[str, list[str]] = defaultdict(list)
     for precision in ("f32", "bf16"):
-        jobs = {f"`{name}`": (job, STEPS[name][1][precision].speed)
-                for name, job in step_jobs(lab, precision).items()}  # fmt: skip
-        jobs[f"`{LORA_WORKLOAD}` with LoRA"] = lora_job(lab, precision), 2
-        for label, (job, aim) in jobs.items():
+        jobs = {f"`{name}`": job for name, job in step_jobs(lab, precision).items()}
+        jobs[f"`{LORA_WORKLOAD}` with LoRA"] = lora_job(lab, precision)
+        for label, job in jobs.items():
             ours, *theirs = (r.seconds for r in lab.time(stock_entries(lab, job), 3, 0.2).values())
             lab.close_workers()
-            rows[label] += [f"{min(theirs):#.3g}", ratio(min(theirs) / ours, aim)]
+            rows[label] += [f"{min(theirs):#.3g}", ratio(min(theirs) / ours)]
     header = ["Against the default PyTorch", "Its f32 step (s)", "Speed", "Its bf16 step", "Speed"]
-    note = "The faster of eager and compiled, with the same aims."
-    return Report(table(header, ([label, *cells] for label, cells in rows.items()), note))
+    note = "PyTorch's time is that of the faster of eager and compiled."
+    return Report(table(header, ([label, *cells] for label, cells in rows.items())), note)
 
 
 def command_bench(lab: Lab, model: Path, *flags: str) -> str:
@@ -168,13 +153,13 @@ def lora(lab: Lab) -> Report:
         rows.append([
             precision,
             *(f"{result.seconds:#.3g}" for result in (ours, eager, compiled)),
-            ratio(min(eager.seconds, compiled.seconds) / ours.seconds, 2),
+            ratio(min(eager.seconds, compiled.seconds) / ours.seconds),
             share(ours.gflops / peak.gflops),
             *(f"{mib:,.0f}" for mib in (ours.peak_mib, min(eager.peak_mib, compiled.peak_mib))),
         ])  # fmt: skip
     header = ["LoRA step", "Ours (s)", "PEFT eager", "PEFT compiled", "Speed", "Share of peak"]
-    note = f"`{LORA_WORKLOAD}`, 1 x 512, rank 8 on every projection; the aim is 2x."
-    return Report(table([*header, "Our MiB", "PEFT's MiB"], rows, note))
+    note = f"`{LORA_WORKLOAD}`, 1 x 512, rank 8 on every projection."
+    return Report(table([*header, "Our MiB", "PEFT's MiB"], rows), note)
 
 
 def lora_memory(lab: Lab) -> Report:
@@ -191,7 +176,7 @@ def lora_memory(lab: Lab) -> Report:
     return Report(
         f"From a bf16 checkpoint of `{LORA_WORKLOAD}`, `contraflow bench --batch 1 --seq 512 "
         f"{' '.join(flags)}` peaks at {figures['peak_mib']:.0f} MiB resident "
-        f"({figures['estimate_mib']:.0f} MiB planned; the aim is under 512)."
+        f"({figures['estimate_mib']:.0f} MiB planned)."
     )
 
 
@@ -203,11 +188,9 @@ def decode(lab: Lab) -> Report:
         entries = {"ours": (ours, job), "torch": (lab.fastest_torch(trial), job)}
         mine, theirs = lab.time(entries, ROUNDS).values()
         rates = (f"{tokens / result.seconds:.1f}" for result in (mine, theirs))
-        rows.append([precision, *rates, ratio(theirs.seconds / mine.seconds, 2)])
-    note = (
-        f"Tokens a second: `gpt2-124m`, one sequence, {tokens} tokens into an empty cache. Aim: 2x."
-    )
-    return Report(table(["Weights", "Ours", "transformers", "Speed"], rows, note))
+        rows.append([precision, *rates, ratio(theirs.seconds / mine.seconds)])
+    note = f"Tokens a second: `gpt2-124m`, one sequence, {tokens} tokens into an empty cache."
+    return Report(table(["Weights", "Ours", "transformers", "Speed"], rows), note)
 
 
 def threads(lab: Lab) -> Report:
@@ -223,17 +206,14 @@ def threads(lab: Lab) -> Report:
         one, two, eight, peak_one, peak_two = (
             r.seconds for r in lab.time(entries, 11, 0.1).values()
         )
-        aim = 0 if "nano" in label else 1.85
-        speed_ups = ratio(one / two, aim), ratio(peak_one / peak_two)
-        rows.append([label, *speed_ups, ratio(eight / two, at_most=1.3)])
+        rows.append([label, ratio(one / two), ratio(peak_one / peak_two), ratio(eight / two)])
     header = [
         "Job",
         "Speed of 2 threads over 1",
         "The same for the peak",
         "Time of 8 threads over 2",
     ]
-    note = f"On {THREADS} cores. Aims: 1.85x on one sequence, and at most 1.3x for 8 threads."
-    return Report(table(header, rows, note))
+    return Report(table(header, rows), f"On {THREADS} cores.")
 
 
 def balance(lab: Lab) -> Report:
@@ -246,17 +226,17 @@ def balance(lab: Lab) -> Report:
         rows.append([
             workers,
             f"{makespan:.3g}",
-            share(figures["work_s"] / workers / makespan, 0.85),
+            share(figures["work_s"] / workers / makespan),
             f"{figures['serial_s'] / makespan:.1%}",
             f"{stage or 'outside stages'}, {idle / makespan:.1%}",
         ])  # fmt: skip
     note = (
         "A simulated `smollm2-135m` step at 4 x 512. The work is cut for that many workers, "
         "each task is timed (the least of three runs), and the tasks are dealt out in order. "
-        "Serial sections count; memory bandwidth and the cost of waking workers do not. Aim: 85%."
+        "Serial sections count; memory bandwidth and the cost of waking workers do not."
     )
     header = ["Workers", "Makespan (s)", "Balance", "Serial share", "Most idle stage"]
-    return Report(table(header, rows, note))
+    return Report(table(header, rows), note)
 
 
 def profile(lab: Lab) -> Report:

@@ -6,7 +6,7 @@ import subprocess
 from collections import defaultdict
 
 from .lab import Lab
-from .report import Report, ratio, share, table
+from .report import Report, grid, ratio, share, table
 
 # tokens x in x out
 MATMULS = (
@@ -48,23 +48,23 @@ def matmul(lab: Lab, precision: str) -> Report:
     if precision == "f32":
         peers |= {"oneDNN sgemm": (onednn, ",sgemm"), "OpenBLAS": (lab.blas("openblas"), "")}
     rows = []
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
     for shape, product in itertools.product(MATMULS[:2] if lab.smoke else MATMULS, PRODUCTS):
         job = f"{PRODUCTS[product].format(shape)},{precision}"
         entries = {"ours": (ours, job), "peak": (ours, f"Peak/64,{precision}")}
         entries |= {label: (worker, job + option) for label, (worker, option) in peers.items()}
         mine, peak, *theirs = lab.time(entries).values()
-        rows.append([
-            f"{spaced(shape)}, {product}",
-            *(f"{mine.gflops * mine.seconds / result.seconds:.0f}" for result in (mine, *theirs)),
-            ratio(min(result.seconds for result in theirs) / mine.seconds, 1),
-            share(mine.gflops / peak.gflops),
-        ])  # fmt: skip
+        rates = [f"{mine.gflops * mine.seconds / r.seconds:.0f}" for r in (mine, *theirs)]
+        speed = ratio(min(result.seconds for result in theirs) / mine.seconds)
+        of_peak = share(mine.gflops / peak.gflops)
+        rows.append([f"{spaced(shape)}, {product}", *rates, speed, of_peak])
+        cells[spaced(shape)][product] = f"{rates[0]}, {speed}, {of_peak}"
     header = [f"Tokens x in x out, {precision}", "Ours", *peers, "Speed", "Share of peak"]
     note = (
         "GFLOP/s, packing included; the cost of calling the peers from Python is taken off. Speed "
-        "is against the fastest peer, and the aim is 1x."
+        "is against the fastest peer."
     )
-    return Report(table(header, rows, note))
+    return Report(table(header, rows), note, summary=grid(header[0], cells))
 
 
 def avx2(lab: Lab) -> Report:
@@ -72,14 +72,15 @@ def avx2(lab: Lab) -> Report:
     for shape in LARGER_MATMULS[:1] if lab.smoke else LARGER_MATMULS:
         jobs = ["Peak/64", *(job.format(shape) for job in PRODUCTS.values())]
         peak, *products = lab.time({job: (ours, f"{job},target=AVX2") for job in jobs}).values()
-        shares = (share(product.gflops / peak.gflops, 0.8) for product in products)
+        shares = (share(product.gflops / peak.gflops) for product in products)
         rows.append([spaced(shape), *shares, f"{peak.gflops:.0f}"])
-    note = "The AVX2 target's matmul as a share of its own peak; the aim is 80%."
-    return Report(table(["Tokens x in x out", *PRODUCTS, "Peak GFLOP/s"], rows, note))
+    note = "The AVX2 target's matmul as a share of its own peak."
+    return Report(table(["Tokens x in x out", *PRODUCTS, "Peak GFLOP/s"], rows), note)
 
 
 def attention(lab: Lab) -> Report:
     ours, torch, rows = lab.ours(), lab.fastest_torch("attention"), []
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
     for length, heads in list(HEADS_BY_LENGTH.items())[: 1 if lab.smoke else None]:
         for size, kv_heads in itertools.product((64, 128, 256), (1, heads)):
             job = f"AttentionBoth/{length}x{heads}x{kv_heads}x{size}"
@@ -88,17 +89,19 @@ def attention(lab: Lab) -> Report:
                 entries["repeated"] = (torch, f"{job},repeated")
             mine, peak, *theirs = lab.time(entries, 11 if length <= 1024 else 5).values()
             speed = min(result.seconds for result in theirs) / mine.seconds
+            rate, of_peak = f"{mine.gflops:.0f}", share(mine.gflops / peak.gflops)
             rows.append([
                 *(f"{length:,}", size, f"{heads}, {kv_heads}"),
-                *(f"{mine.gflops:.0f}", f"{mine.gflops / speed:.0f}", ratio(speed, 1.5)),
-                share(mine.gflops / peak.gflops, 0.6 if length >= 1024 else 0),
+                *(rate, f"{mine.gflops / speed:.0f}", ratio(speed), of_peak),
             ])  # fmt: skip
+            label = f"{length:,} x {heads} x {kv_heads}"
+            cells[label][f"Head size {size}"] = f"{rate}, {ratio(speed)}, {of_peak}"
     header = ["Length", "Head size", "Heads, KV heads", "Ours", "SDPA", "Speed", "Share of peak"]
     note = (
         "Useful GFLOP/s of causal attention, forward plus backward. SDPA gets the faster of shared "
-        "and repeated KV heads. Aims: 1.5x, and from length 1,024, 60% of peak."
+        "and repeated KV heads."
     )
-    return Report(table(header, rows, note))
+    return Report(table(header, rows), note, summary=grid("Length x heads x KV heads", cells))
 
 
 def attention_memory(lab: Lab) -> Report:
@@ -114,11 +117,12 @@ def attention_memory(lab: Lab) -> Report:
         "Growth of resident memory over forward and backward, with inputs, outputs and gradients: "
         "two heads of 64 on one KV head."
     )
-    return Report(table(["Length", "MiB", "KiB a token"], rows, note))
+    return Report(table(["Length", "MiB", "KiB a token"], rows), note)
 
 
 def row_ops(lab: Lab) -> Report:
     ours, torch, rows = lab.ours(), lab.fastest_torch("f32"), []
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
     large = "1024x1024" if lab.smoke else OUT_OF_CACHE
     for name, passes in TRAFFIC.items():
         for op, traffic in zip((name, f"{name}VJP"), passes, strict=False):
@@ -126,19 +130,20 @@ def row_ops(lab: Lab) -> Report:
             mine, theirs = lab.time({"ours": (ours, job), "torch": (torch, job)}, 9, 0.01).values()
             jobs = f"{op}/{large}", f"PlainLoop/{large},{traffic}"
             far, loop = lab.time({job: (ours, job) for job in jobs}, 9, 0.01).values()
-            rows.append([
-                f"`{op}`",
-                *(f"{1e6 * result.seconds:.1f}" for result in (mine, theirs)),
-                ratio(theirs.seconds / mine.seconds, 1),
-                f"{loop.gbytes * loop.seconds / far.seconds:.1f}",
-                share(loop.seconds / far.seconds, 0.8),
-            ])  # fmt: skip
+            times = [f"{1e6 * result.seconds:.1f}" for result in (mine, theirs)]
+            speed = ratio(theirs.seconds / mine.seconds)
+            rate = f"{loop.gbytes * loop.seconds / far.seconds:.1f}"
+            of_loop = share(loop.seconds / far.seconds)
+            rows.append([f"`{op}`", *times, speed, rate, of_loop])
+            cells[f"`{name}`"]["Forward" if op == name else "VJP"] = (
+                f"{times[0]}, {speed}, {of_loop}"
+            )
     header = ["Op", "In cache (µs)", "PyTorch", "Speed", "Out of cache (GB/s)", "Of a plain loop"]
     note = (
         f"In cache is {spaced(IN_CACHE)}, and PyTorch's time includes its call from Python. Out of "
-        f"cache is {spaced(large)}, against a loop that moves the same bytes. Aims: 1x and 80%."
+        f"cache is {spaced(large)}, against a loop that moves the same bytes."
     )
-    return Report(table(header, rows, note))
+    return Report(table(header, rows), note, summary=grid("Op", cells))
 
 
 def denormals(lab: Lab) -> Report:
@@ -149,8 +154,8 @@ def denormals(lab: Lab) -> Report:
     ours, rows = lab.ours(), []
     for label, job in jobs.items():
         usual, tiny = lab.time({"usual": (ours, job), "tiny": (ours, f"{job},denormal")}).values()
-        rows.append([label, ratio(tiny.seconds / usual.seconds, at_most=2)])
-    return Report(table(["Denormals", "Time over that of normal values"], rows, "Aim: under 2x."))
+        rows.append([label, ratio(tiny.seconds / usual.seconds)])
+    return Report(table(["Denormals", "Time over that of normal values"], rows))
 
 
 def targets(lab: Lab) -> Report:
@@ -175,4 +180,4 @@ def targets(lab: Lab) -> Report:
         for (op, shape, unit), by_target in rates.items()
     ]
     note = "From `contraflow_bench`, one after another and not by turns."
-    return Report(table(["Op and shape", "Unit", *names], rows, note))
+    return Report(table(["Op and shape", "Unit", *names], rows), note)

@@ -10,21 +10,29 @@ from typing import Any
 @dataclass(frozen=True)
 class Report:
     markdown: str
+    note: str = ""  # how to read it; the manual says that in its own words
     data: Any = None  # for other sections or the chart
+    summary: str = ""  # a shorter form for the manual, if `markdown` is too long for it
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], note: str) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines) + "\n" + note
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-def ratio(value: float, at_least: float = 0, at_most: float = float("inf")) -> str:
-    """Bold if it misses its aim."""
-    return f"{value:.2f}x" if at_least <= value <= at_most else f"**{value:.2f}x**"
+def grid(corner: str, cells: Mapping[str, Mapping[str, str]]) -> str:
+    """A table of `cells[row][column]`, with the columns of the first row."""
+    columns = list(next(iter(cells.values())))
+    rows = ([label, *(row.get(column, "") for column in columns)] for label, row in cells.items())
+    return table([corner, *columns], rows)
 
 
-def share(value: float, at_least: float = 0) -> str:
-    return f"{value:.0%}" if value >= at_least else f"**{value:.0%}**"
+def ratio(value: float) -> str:
+    return f"{value:.2f}x"
+
+
+def share(value: float) -> str:
+    return f"{value:.0%}"
 
 
 def cpu_name() -> str:
@@ -35,10 +43,10 @@ def cpu_name() -> str:
 
 
 def place(page: str, section: str, markdown: str) -> str:
-    """Puts a section between its markers, which are added at the end if the page lacks them."""
+    """Puts a section between its markers. A page without them stays as it is."""
     begin, end = f"<!-- peers:{section} -->", f"<!-- /peers:{section} -->"
     if begin not in page:
-        page += f"\n{begin}\n{end}\n"
+        return page
     before, rest = page.split(begin)
     return f"{before}{begin}\n{markdown}\n{end}{rest.split(end)[1]}"
 

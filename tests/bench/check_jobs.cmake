@@ -16,6 +16,7 @@ string(REGEX REPLACE ".*\nMatMul/([A-Z0-9_]+)/.*" "\\1" plainest "${names}")
 expect(0 " on ${plainest} " time MatMul/${plainest}/100x300x77)
 expect(0 " on ${plainest} " time MatMulVJP/100x300x77,dx,f32,target=${plainest})
 expect(0 "of peak" time Step/examples/data/tiny-gemma/1x8,lora=2,recompute,bf16,threads=1)
+expect(0 "of peak" time Step/examples/data/tiny-gemma/2x8,lora=2,head,own_loss)
 
 expect(1 "no option 'tagret'" time MatMul/100x300x77,tagret=SSE2)
 expect(1 "no option 'window'" time MatMul/100x300x77,window=8)

@@ -81,6 +81,20 @@ TEST_F(OwnCheckpointTest, AnObjectivesSettingMayShareItsNameWithTheTrainers) {
                          "the objective's seed has changed from 1 to 2");
 }
 
+TEST_F(OwnCheckpointTest, AModelsSettingsGuardTheRunOfAFunction) {
+  Context ctx({.threads = 1});
+  const auto with_alpha = [&](float alpha, const auto& use) {
+    Model<> model(kSmallModel, {.lora = {.rank = 2, .alpha = alpha}});
+    Trainer trainer(ctx, model.parameters(), [](auto&&...) { return Loss(); });
+    io::Checkpoint checkpoint(trainer, file(), ModelSettings(model));
+    use(checkpoint);
+  };
+  with_alpha(2, [](io::Checkpoint& checkpoint) { checkpoint.Save(); });
+  with_alpha(4, [](io::Checkpoint& checkpoint) {
+    text_test::ExpectError([&] { checkpoint.Restore(); }, "has changed from 1 to 2");
+  });
+}
+
 TEST_F(OwnCheckpointTest, TheNextTokenObjectiveResumesTheRunOfAModelsTrainer) {
   const ModelOptions options = {.precision = Precision::kBF16, .lora = {.rank = 2}};
   SmallRun run({.steps = 4}, options);

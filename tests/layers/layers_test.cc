@@ -14,20 +14,12 @@
 
 #include "contraflow/testing.h"
 #include "contraflow/testing/twins/model.h"
+#include "tests/layers/formulas.h"
 #include "tests/layers/scramble.h"
 #include "tests/support/contexts.h"
 
 namespace contraflow::test {
 namespace {
-
-namespace twin = testing::twin;
-using Named = twin::Weights<testing::Complex>;
-
-Matrix<float> Noise(size_t rows, size_t cols, uint64_t seed) {
-  Matrix<float> noise(rows, cols);
-  testing::FillNormal(noise, Random(seed));
-  return noise;
-}
 
 // Three sequences in 18 rows, with padding that must never be read.
 constexpr Segment kPadded[] = {{0, 5}, {6, 1}, {9, 7}};
@@ -35,27 +27,6 @@ constexpr Segment kPadded[] = {{0, 5}, {6, 1}, {9, 7}};
 Matrix<float> PaddedWith(float padding, Matrix<float> x) {
   for (const size_t row : {5u, 7u, 8u, 16u, 17u}) std::fill_n(&x(row, 0), x.cols(), padding);
   return x;
-}
-
-testing::Array<testing::Complex> Affine(const Named& all, const std::string& layer,
-                                        const testing::Array<testing::Complex>& x) {
-  return twin::MatMul(all.at(layer + ".weight"), all.at(layer + ".bias"), x);
-}
-
-// `loss` finds the parameters and the `inputs` by their names.
-void ExpectGradientsOf(const std::function<testing::Complex(const Named&)>& loss,
-                       const Parameters& parameters, std::vector<testing::CheckedTensor> inputs) {
-  for (const Parameter& parameter : parameters) {
-    inputs.push_back(
-        {parameter.name(), parameter.value(), GradientsOf(parameters).at(parameter.name())});
-  }
-  const auto of_list = [&](const auto& arrays) {
-    Named all;
-    for (size_t i = 0; i < inputs.size(); ++i) all[inputs[i].name] = arrays[i];
-    return loss(all);
-  };
-  const auto report = testing::CheckGradients(of_list, inputs, {.max_elements = 8});
-  EXPECT_TRUE(report.ok()) << report;
 }
 
 TEST(GptAttention, MatchesItsFormulaWithDropoutAndPadding) {
@@ -247,9 +218,9 @@ TEST(Layers, RefuseAWeightWhoseInputWasNotSaved) {
   Context ctx;
   Workspace workspace;
   Matrix<float> x = Noise(4, 8, 1), y = x;
-  parameters.Freeze("down_proj");
+  parameters.Freeze("*");
   mlp.Forward({ctx, workspace}, x, y);
-  parameters.Unfreeze("down_proj");
+  parameters.Unfreeze("up_proj");
   EXPECT_TRUE(Refuses([&] { mlp.Backward({ctx, workspace}, y, kSkip); }, "unfrozen"));
   EXPECT_TRUE(GradientsOf(parameters).empty());
 }

@@ -107,15 +107,38 @@ TEST(ModelRefusal, AMergeThatOverflowsF16ChangesNoWeight) {
   EXPECT_NEAR(model.Evaluate(ctx, BatchOf()).sum, loss, 0x1p-10 * loss);
 }
 
-// The frozen weight's input was not saved.
+// Their input was not saved, or their whole layer was not.
 TEST(ModelRefusal, UnfreezingBetweenForwardAndBackward) {
   Context ctx;
-  Model<> model = Scrambled(Small("gemma"));
-  model.parameters().Freeze("layers.0.mlp.up_proj");
-  model.Forward(ctx, BatchOf({5}));
-  model.parameters().Unfreeze("*");
-  EXPECT_TRUE(Refuses([&] { model.Backward(ctx, Matrix<float>(5, 22)); }, "unfrozen"));
-  EXPECT_TRUE(GradientsOf(model.parameters()).empty());
+  for (const char* frozen : {"layers.0.mlp", "layers.1.self_attn", "*"}) {
+    Model<> model = Scrambled(Small("gemma"));
+    model.parameters().Freeze(frozen);
+    model.Forward(ctx, BatchOf({5}));
+    model.parameters().Unfreeze("*");
+    EXPECT_TRUE(Refuses([&] { model.Backward(ctx, Matrix<float>(5, 22)); }, "unfrozen"));
+    EXPECT_TRUE(GradientsOf(model.parameters()).empty());
+  }
+}
+
+TEST(ModelRefusal, AnyOneParameterUnfrozenInBetweenIsRefusedOrRight) {
+  Context ctx;
+  ForEachFamily([&](const Config& config) {
+    Model<> model = Scrambled(config);
+    Matrix<float> d_hidden(5, config.hidden);
+    testing::FillNormal(d_hidden, Random(1));
+    model.Forward(ctx, BatchOf({5}));
+    model.Backward(ctx, d_hidden);
+    const Outcome expected = GradientsOf(model.parameters());
+    for (Parameter& parameter : model.parameters()) {
+      model.parameters().ClearGradients();
+      parameter.Freeze();
+      model.Forward(ctx, BatchOf({5}));
+      parameter.Unfreeze();
+      const bool refused = Refuses([&] { model.Backward(ctx, d_hidden); }, "unfrozen");
+      EXPECT_TRUE(Agree(GradientsOf(model.parameters()), refused ? Outcome() : expected))
+          << parameter.name();
+    }
+  });
 }
 
 TEST(ModelRefusal, ConfigsAndOptionsThatMakeNoSense) {

@@ -1,5 +1,6 @@
 # Each folder under ROOT includes only itself and those before it, and only the opt-in parts include
-# anything but the standard library, the system and Highway.
+# anything but the standard library, the system and Highway. Users name nothing in simd, which may
+# change, so it declares all in `detail`; kernels-inl.h is its one public header.
 
 cmake_minimum_required(VERSION 3.25)
 set(order core simd ops layers model train contraflow io testing)
@@ -45,4 +46,13 @@ foreach(file IN LISTS files)
       message(SEND_ERROR "${file} includes ${header}, but ${fault}")
     endif()
   endforeach()
+
+  if(part STREQUAL "simd" AND NOT file STREQUAL "simd/kernels-inl.h")
+    file(STRINGS "${ROOT}/${file}" namespaces REGEX "^ *namespace +contraflow[ :{]")
+    list(FILTER namespaces EXCLUDE REGEX "contraflow::detail[ :{]")
+    if(namespaces)
+      message(SEND_ERROR "${file} opens a public namespace, but what users name belongs in core. "
+                         "The rest goes in `namespace contraflow::detail`.")
+    endif()
+  endif()
 endforeach()

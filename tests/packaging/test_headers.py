@@ -1,7 +1,7 @@
-"""Every header compiles alone."""
+"""Every header compiles alone, and those of simd declare nothing public."""
 
 import pytest
-from toolchain import CHECKOUT, Toolchain, run
+from toolchain import CHECKOUT, Toolchain, attempt, run
 
 INCLUDE = CHECKOUT / "include"
 ENTRY_POINTS = {"contraflow.h", "io.h", "testing.h", "mpi.h"}
@@ -25,3 +25,21 @@ def test_compiles_alone(prefix, tmp_path, header):
         flags = ["-DOMPI_SKIP_MPICXX", *(f"-isystem{folder}" for folder in folders)]
     toolchain = Toolchain.using(prefix, "contraflow-precompiled", "contraflow-io")
     toolchain.compile("-fsyntax-only", source, *flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "namespace", "passes"),
+    [
+        ("args/op.h", "contraflow::detail", True),
+        ("args/op.h", "contraflow", False),
+        ("op-inl.h", "contraflow::HWY_NAMESPACE", False),
+        ("kernels-inl.h", "contraflow::HWY_NAMESPACE", True),
+    ],
+)
+def test_a_public_name_in_simd_is_found(tmp_path, name, namespace, passes):
+    (tmp_path / "simd/args").mkdir(parents=True)
+    (tmp_path / "simd" / name).write_text(f"namespace {namespace} {{\nstruct Options;\n}}\n")
+    check = CHECKOUT / "tests/packaging/check_includes.cmake"
+    result = attempt("cmake", f"-DROOT={tmp_path}", "-P", check)
+    assert (result.returncode == 0) == passes, result.stdout
+    assert ("opens a public namespace" in result.stdout) != passes

@@ -5,16 +5,10 @@ import json
 import shutil
 
 import pytest
-from toolchain import CHECKOUT, PROGRAMS, Toolchain, attempt, run
+from toolchain import CHECKOUT, PROGRAMS, Toolchain, attempt, configuring, run
 
-CONSUMER = PROGRAMS.parent / "consumer"
 # One SIMD target and no optimisation keep these builds short.
 CHEAP = "-DCONTRAFLOW_TARGETS=0"
-
-
-def configuring(folder, way, origin, **variables):
-    variables |= {"WAY": way, "FROM": origin}
-    return "cmake", "-S", CONSUMER, "-B", folder, *(f"-D{k}={v}" for k, v in variables.items())
 
 
 def build_and_run(folder, program, *arguments):

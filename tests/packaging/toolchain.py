@@ -8,6 +8,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).resolve().parent / "programs"
+CONSUMER = PROGRAMS.parent / "consumer"
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror")
 
 
@@ -28,6 +29,12 @@ def run(*command: object, **environment: str) -> str:
     result = attempt(*command, **environment)
     assert result.returncode == 0, f"{shlex.join(result.args)}\n{result.stdout[:8000]}"
     return result.stdout
+
+
+def configuring(folder: Path, way: str, origin: object, **variables: object) -> tuple[object, ...]:
+    """The command that configures a user's project, which gets Contraflow in that `way`."""
+    variables |= {"WAY": way, "FROM": origin}
+    return "cmake", "-S", CONSUMER, "-B", folder, *(f"-D{k}={v}" for k, v in variables.items())
 
 
 def unpack_archive(build: Path, folder: Path) -> Path:

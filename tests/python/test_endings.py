@@ -69,12 +69,15 @@ def test_a_short_run_that_diverges_saves_no_model(train, out, steps):
     assert contents(out).keys() == {"metrics.csv", "loss.svg"}
 
 
-def test_no_length_of_run_saves_weights_that_cannot_be_trained_further(train, out):
-    flags = (*train, "--lr", 30, *CONSTANT_RATE, "--eval-every", 0)
+def test_no_length_of_run_saves_weights_that_cannot_be_trained_further(train, out, tmp_path):
+    # Without dropout, the batches that are tried at the end are exactly those of the next steps.
+    plain = write_model(tmp_path / "plain", attn_pdrop=0, embd_pdrop=0, resid_pdrop=0)
+    flags = (*train, "--model", plain, "--lr", 30, *CONSTANT_RATE, "--eval-every", 0)
     refusal(*flags, "--steps", 200)
-    first_bad = next(int(row[0]) for row in logged_steps(out) if not np.isfinite(float(row[4])))
-    # The steps after the first that is not finite leave the weights as they are.
-    for steps in (first_bad - 1, first_bad, first_bad + 1):
+    finite = [np.isfinite(float(row[4])) for row in logged_steps(out) if row[4]]
+    last_applied = next(i for i in range(len(finite)) if not any(finite[i : i + 3]))
+    # The three steps after it leave the weights as they are.
+    for steps in (last_applied, last_applied + 1, last_applied + 2):
         assert "diverged" in refusal(*flags, "--steps", steps, "--overwrite")
         assert "model.safetensors" not in contents(out)
     result = run(*flags, "--steps", 5, "--overwrite")

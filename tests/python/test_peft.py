@@ -1,8 +1,11 @@
 """Adapters give PEFT's gradients, pass between PEFT and us both ways, and merge."""
 
 import json
+import os
 import shutil
+import subprocess
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +15,7 @@ from reference import (
     FAMILIES,
     assert_close,
     assert_greedy,
+    gradients_of,
     load,
     loss_and_gradients,
     make_model,
@@ -76,6 +80,24 @@ def test_an_adapter_from_peft_has_its_gradients_and_merges(family, options, data
 
     contraflow("merge", "--model", base, "--adapter", adapter, "--out", tmp_path / "merged")
     assert mean_loss(load(tmp_path / "merged"), EXAMPLES).item() == pytest.approx(loss, rel=1e-6)
+
+
+@pytest.mark.parametrize("lengths", [(150, 37), (640, 333)], ids=["one chunk", "two chunks"])
+def test_a_loss_on_sequences_goes_through_the_softcap_and_the_heads_adapter(lengths, tmp_path):
+    base = make_model(tmp_path / "base", "gemma2")
+    adapter = make_adapter(base, tmp_path / "adapter", target_modules=["v_proj", "lm_head"])
+    chosen, rejected = random_examples(lengths)
+    model = load_adapted(base, adapter)
+    margin = mean_loss(model, [rejected]) - mean_loss(model, [chosen])
+    loss = -torch.nn.functional.logsigmoid(margin)
+    stored = {name.replace(".default", ""): g for name, g in gradients_of(loss, model).items()}
+    assert any("lm_head.lora_B" in name for name in stored)
+
+    pair, out = tmp_path / "pair.json", tmp_path / "gradients.safetensors"
+    pair.write_text(json.dumps([chosen, rejected]))
+    program = Path(os.environ["CONTRAFLOW_BIN"]).with_name("preference_gradient")
+    ours = float(subprocess.check_output([program, base, adapter, pair, out]))
+    assert_close((ours, load_file(out)), (loss.item(), stored), 1e-4)
 
 
 @pytest.mark.parametrize(

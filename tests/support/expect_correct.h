@@ -128,7 +128,15 @@ class Truth {
 
 // The distance between neighbouring values of a type, relative to them.
 constexpr double SpacingOf(ElementType type) {
-  return type == ElementType::kBF16 ? 0x1p-7 : type == ElementType::kF16 ? 0x1p-10 : 0;
+  switch (type) {
+    case ElementType::kF32:
+      return 0;
+    case ElementType::kBF16:
+      return 0x1p-7;
+    case ElementType::kF16:
+      return 0x1p-10;
+  }
+  detail::Unreachable();
 }
 
 // `results` of `trial` equal `dense`, but for accumulation and the rounding that its types allow.
@@ -149,7 +157,8 @@ inline void ExpectAgreement(const OpCase& op, Trial& trial, const Results& resul
                                 : dense.at(name);
     const ElementType type = slot.view.type();
     const double smallest_normal = type == ElementType::kF16 ? 0x1p-14 : 0;
-    EXPECT_TRUE(Near(values, expected, kOpTolerance / 2 + SpacingOf(type) / 2 + rounding,
+    const double stores = op.stores_in_steps ? 4 : 1;
+    EXPECT_TRUE(Near(values, expected, kOpTolerance / 2 + stores * SpacingOf(type) / 2 + rounding,
                      std::max({op.floor, smallest_normal, Largest(dense.at(name))})))
         << name << " in " << NameOf(type)
         << (slot.mode == GradientMode::kAccumulate ? ", accumulated" : "");

@@ -105,6 +105,8 @@ struct OpCase {
   double floor = 0;
   // With bf16 inputs, the op may round what it computes on the way to bf16.
   bool rounds_to_bf16 = false;
+  // The op may store a result and go on from it, which rounds a narrow one more than once.
+  bool stores_in_steps = false;
   // Tensors that other tensors do not fix the number of rows of.
   std::vector<std::string> any_rows = {};
   // Gradients that must be f32.

@@ -86,6 +86,11 @@ TEST(ObjectiveTest, RefusesWhatItWouldIgnoreOrFailOnLater) {
   EXPECT_TRUE(Refuses([&] { trainer({}).model(); }, "not made from a model"));
   EXPECT_TRUE(Refuses([&] { trainer({}).data(); }, "not made from a model"));
   EXPECT_TRUE(Refuses([&] { Trainer(run.ctx, own.parameters, LossFunction()); }, "is empty"));
+  SignNetwork network;
+  SignObjective sign(network);
+  EXPECT_TRUE(
+      Refuses([&] { Trainer(run.ctx, network.parameters, sign, {.validation_objective = &sign}); },
+              "overwrite the step's figures"));
   own.parameters.Freeze("*");
   EXPECT_TRUE(Refuses([&] { trainer({}); }, "nothing to train"));
 }

@@ -16,6 +16,7 @@
 #include "contraflow/core/arena.h"
 #include "contraflow/core/buffer.h"
 #include "contraflow/core/cores.h"
+#include "contraflow/core/epoch.h"
 #include "contraflow/core/executor.h"
 #include "contraflow/core/float_mode.h"
 #include "contraflow/core/product_precision.h"
@@ -58,6 +59,7 @@ struct ProductKernelChoice {
 // The part of a context that only ops and kernels touch.
 struct ContextState {
   void Reserve(ScratchSize size, size_t workers) {
+    if (size.shared != 0) shared_contents.Advance();
     const ScratchSize grown = {std::max(scratch.shared, size.shared),
                                std::max(scratch.per_worker, RoundUp(size.per_worker, kCacheLine))};
     if (!planning) {
@@ -78,7 +80,9 @@ struct ContextState {
   // Ops only note the scratch that they would need. That is how memory is known beforehand.
   bool planning = false;
   ScratchSize scratch;
+  ScratchSize declared_scratch;  // by the running kernel, which may take no more
   Buffer shared_memory;
+  Epoch shared_contents;
   Buffer worker_memory;
   Arena temporaries;  // what an op of several kernels hands from one to the next
   Profile* profile = nullptr;

@@ -7,9 +7,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
+#include <utility>
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/error.h"
+#include "contraflow/core/keeping_span.h"
 
 namespace contraflow {
 
@@ -22,7 +25,7 @@ enum class WeightsLayout : uint8_t {
 struct WeightsOptions {
   WeightsLayout layout = WeightsLayout::kPlain;
   // Row i of the weights is row_scales[i] times what is stored for it; empty: no scales.
-  std::span<const float> row_scales = {};
+  detail::KeepingSpan<float> row_scales = {};
 };
 
 class Weights {
@@ -35,7 +38,8 @@ class Weights {
   template <Input T>
   Weights(const T& elements) : stored_(elements) {}  // NOLINT(google-explicit-constructor)
 
-  Weights(AnyConstView stored, const WeightsOptions& options) : stored_(stored), options_(options) {
+  Weights(AnyConstView stored, WeightsOptions options)
+      : stored_(stored), options_(std::move(options)) {
     detail::Require(row_scales().empty() || row_scales().size() == rows(), "Weights: there are ",
                     row_scales().size(), " scales for ", rows(), " rows");
   }
@@ -56,6 +60,10 @@ class Weights {
   AnyConstView stored_;
   WeightsOptions options_;
 };
+
+// What ops take as weights: Weights, or any Input.
+template <class T>
+concept WeightInput = std::is_convertible_v<const T&, Weights>;
 
 }  // namespace contraflow
 

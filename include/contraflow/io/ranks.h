@@ -43,7 +43,7 @@ namespace io {
 inline void RequireRanksAgree(Communicator& communicator, const AnyModel& model,
                               const BatchSource& data) {
   detail::SettingMap settings = detail::DescribeParameters(model.parameters());
-  settings.merge(detail::SettingsOf(model.options()));
+  settings.merge(ModelSettings(model));
   settings["data"] = detail::DigestOf(&data);
   const detail::Json config = detail::FieldsToJson(model.config());
   for (const auto& item : config.items()) settings["config." + item.key()] = item.value().dump();

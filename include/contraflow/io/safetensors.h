@@ -46,15 +46,15 @@ inline std::string ShapeText(const TensorShape& shape) {
 }
 
 constexpr const char* SafetensorsTypeName(ElementType type) {
-  return type == ElementType::kF32 ? "F32" : type == ElementType::kBF16 ? "BF16" : "F16";
-}
-
-// Calls `function` with a value of the C++ type of `type`.
-template <class Function>
-void WithElementType(ElementType type, const Function& function) {
-  if (type == ElementType::kF32) return function(float{});
-  if (type == ElementType::kBF16) return function(bf16{});
-  return function(f16{});
+  switch (type) {
+    case ElementType::kF32:
+      return "F32";
+    case ElementType::kBF16:
+      return "BF16";
+    case ElementType::kF16:
+      return "F16";
+  }
+  Unreachable();
 }
 
 // Calls `function(part, stored)` in the order of the file, with a part of `matrix` and a small
@@ -86,8 +86,8 @@ void ForEachStoredPiece(View matrix, size_t transposed_blocks, ElementType type,
 
 // Loading has no Context, so this is plain code. Between equal types it keeps every bit.
 inline void ConvertElements(AnyConstView from, AnyView to, bool transpose) {
-  WithElementType(from.type(), [&]<class From>(From) {
-    WithElementType(to.type(), [&]<class To>(To) {
+  VisitElements(from.type(), from.data(), [&]<class From>(const From* /*first*/) {
+    VisitElements(to.type(), to.data(), [&]<class To>(To* /*first*/) {
       const size_t step = transpose ? from.stride() : 1;
       for (size_t row = 0; row < to.rows(); ++row) {
         const auto* source =
@@ -290,9 +290,24 @@ inline size_t CountNotFinite(AnyConstView values) {
   return count;
 }
 
-// Whether rounding `values` to the 16 bits of the dense `stored` has made a number infinite.
+// The exponent's bits in a type of 16 bits; none for f32, which holds every value.
+constexpr std::optional<uint16_t> NarrowInfinity(ElementType type) {
+  switch (type) {
+    case ElementType::kF32:
+      return std::nullopt;
+    case ElementType::kBF16:
+      return 0x7F80;
+    case ElementType::kF16:
+      return 0x7C00;
+  }
+  Unreachable();
+}
+
+// Whether rounding `values` to the dense `stored` has made a number infinite.
 inline bool Overflowed(AnyConstView values, AnyConstView stored) {
-  const uint16_t infinity = stored.type() == ElementType::kF16 ? 0x7C00 : 0x7F80;
+  const std::optional<uint16_t> narrow = NarrowInfinity(stored.type());
+  if (!narrow) return false;
+  const uint16_t infinity = *narrow;
   size_t count = 0;
   for (size_t i = 0; i < stored.size(); ++i) {
     uint16_t bits = 0;
@@ -315,16 +330,16 @@ inline void WriteTensorData(OutputFile& file, const TensorToWrite& tensor) {
   if (tensor.type == values.type() && !transposed && values.dense()) {
     return file.Write(values.data(), values.bytes());
   }
-  ForEachStoredPiece(
-      values, tensor.transposed_blocks, tensor.type, [&](AnyConstView part, AnyView stored) {
-        ConvertElements(part, stored, transposed);
-        if (tensor.type != ElementType::kF32 && Overflowed(part, stored)) {
-          Fail(file.path(), ": tensor ", Quoted(tensor.name), " has a value too large for ",
-               tensor.type == ElementType::kF16 ? "f16; save it as bf16 or f32"
-                                                : "bf16; save it as f32");
-        }
-        file.Write(stored.data(), stored.bytes());
-      });
+  ForEachStoredPiece(values, tensor.transposed_blocks, tensor.type,
+                     [&](AnyConstView part, AnyView stored) {
+                       ConvertElements(part, stored, transposed);
+                       if (Overflowed(part, stored)) {
+                         Fail(file.path(), ": tensor ", Quoted(tensor.name),
+                              " has a value too large for ", NameOf(tensor.type), "; save it as ",
+                              tensor.type == ElementType::kF16 ? "bf16 or f32" : "f32");
+                       }
+                       file.Write(stored.data(), stored.bytes());
+                     });
 }
 
 // The caller commits `file`.

@@ -25,73 +25,109 @@ struct AdditiveAttentionOptions {
   bool state_bias = false;
 };
 
+namespace detail {
+
+struct SavedAdditiveAttention {
+  // Of each row. They last until the workspace is cleared.
+  std::span<const float> weights() const { return {row_weights.As<float>().data(), x.rows()}; }
+
+  SavedCall call;
+  AnyConstView x, state;
+  Projection keys = {}, queries = {};
+  AnyView row_weights = {};
+};
+
+}  // namespace detail
+
 class AdditiveAttention {
  public:
+  using Saved = detail::SavedAdditiveAttention;
+
   // Adds the linear layers `name`.input_proj (U) and .state_proj (W), and .score.weight (v).
   AdditiveAttention(Parameters& parameters, const std::string& name,
                     const AdditiveAttentionOptions& options)
       : input_(parameters, name + ".input_proj",
-               {options.input_size, options.attention_size, options.input_bias,
-                Deviation(options.input_size)}),
+               {.in = options.input_size,
+                .out = options.attention_size,
+                .bias = options.input_bias,
+                .deviation = Deviation(options.input_size)}),
         state_(parameters, name + ".state_proj",
-               {options.state_size, options.attention_size, options.state_bias,
-                Deviation(options.state_size)}),
+               {.in = options.state_size,
+                .out = options.attention_size,
+                .bias = options.state_bias,
+                .deviation = Deviation(options.state_size)}),
         v_(&parameters.Add({name + ".score.weight",
                             1,
                             options.attention_size,
                             {.deviation = Deviation(options.attention_size)}})) {}
 
-  // x is [rows, input], state [sequences, state] and context [sequences, input]. Returns the weight
-  // of each row, which lasts until the workspace is cleared.
-  std::span<const float> Forward(const Pass& pass, AnyConstView x, AnyConstView state,
-                                 AnyView context) {
-    const detail::Frame steps(pass, x.rows()), sequences(pass, state.rows());
-    open_ = {};
-    whole_ = {0, x.rows()};
-    state_input_ = state;
-    x_ = WithoutPadding(pass, steps, x);
-    keys_ = steps.Keep(v_->cols());
-    queries_ = sequences.Keep(v_->cols());
-    weights_ = steps.KeepPerRow();
-    input_.Forward(pass, x_, keys_);
-    state_.Forward(pass, state, queries_);
-    AdditivePooling(pass.ctx, Segments(pass), v_->value(), keys_, queries_, x_, weights_, context);
-    open_ = {pass, x, context, /*needs_input=*/true};
-    return {weights_.As<float>().data(), x.rows()};
+  // x is [rows, input], state [sequences, state] and context [sequences, input]. The result's
+  // weights() gives the weight of each row.
+  Saved Apply(const Pass& pass, AnyConstView x, AnyConstView state, AnyView context) const {
+    const Frame steps(pass, x.rows()), sequences(pass, state.rows());
+    const Segment whole = {0, x.rows()};
+    Saved s = {{identity(), pass, x, context}, steps.WithoutPadding(x), state};
+    s.keys = input_.Into(pass, steps.Keep(v_->cols()));
+    s.queries = state_.Into(pass, sequences.Keep(v_->cols()));
+    s.row_weights = steps.KeepPerRow();
+    Projections(pass.ctx, s.x, {s.keys});
+    Projections(pass.ctx, s.state, {s.queries});
+    AdditivePooling(pass.ctx, Segments(pass, whole), ValueOf(v_), s.keys.y, s.queries.y, s.x,
+                    s.row_weights, context);
+    return s;
   }
 
   // `dweights` is for a loss that also looks at the weights.
+  void ApplyVJP(const Pass& pass, const Saved& s, AnyConstView dcontext, AnyGradient dx,
+                AnyGradient dstate, std::span<const float> dweights = {}) const {
+    Check(pass, s, dcontext, dx, dstate, dweights);
+    const Frame steps(pass, s.x.rows()), sequences(pass, s.state.rows());
+    const Segment whole = {0, s.x.rows()};
+    const AnyView dkeys = steps.Borrow(v_->cols()), dqueries = sequences.Borrow(v_->cols());
+    AdditivePoolingVJP(pass.ctx, Segments(pass, whole), ValueOf(v_), s.keys.y, s.queries.y, s.x,
+                       s.row_weights, dcontext, GradientOf(pass, v_), Overwrite(dkeys),
+                       Overwrite(dqueries), dx, dweights);
+    ProjectionsVJP(pass.ctx, s.state, {state_.From(pass, s.queries, dqueries)}, dstate);
+    ProjectionsVJP(pass.ctx, s.x, {input_.From(pass, s.keys, dkeys)},
+                   dx.wanted() ? Accumulate(dx.view) : kSkip);
+  }
+
+  // The same two, with the layer holding what was saved. Forward returns the weights.
+  std::span<const float> Forward(const Pass& pass, AnyConstView x, AnyConstView state,
+                                 AnyView context) {
+    last_ = {};
+    last_ = Apply(pass, x, state, context);
+    return last_.weights();
+  }
   void Backward(const Pass& pass, AnyConstView dcontext, AnyGradient dx, AnyGradient dstate,
                 std::span<const float> dweights = {}) {
-    constexpr const char* kOp = "AdditiveAttention::Backward";
-    const AnyConstView state = state_input_;
-    CONTRAFLOW_CHECK_SHAPE(kOp, dstate, state);
-    if (!dweights.empty()) detail::CheckCount(kOp, "dweights", dweights.size(), {"x", x_});
-    detail::CheckAliasing(pass.ctx, kOp, {{"dx", dx}, {"dstate", dstate}},
-                          {{"x", x_}, {"state", state}, {"dcontext", dcontext}});
-    open_.Close(pass, kOp, dcontext, dx, /*needs_input=*/true);
-    const detail::Frame steps(pass, keys_.rows()), sequences(pass, queries_.rows());
-    const AnyView dkeys = steps.Borrow(v_->cols()), dqueries = sequences.Borrow(v_->cols());
-    AdditivePoolingVJP(pass.ctx, Segments(pass), v_->value(), keys_, queries_, x_, weights_,
-                       dcontext, detail::GradientOf(pass, v_), Overwrite(dkeys),
-                       Overwrite(dqueries), dx, dweights);
-    state_.Backward(pass, dqueries, dstate);
-    input_.Backward(pass, dkeys, detail::AddedTo(dx));
+    ApplyVJP(pass, last_, dcontext, dx, dstate, dweights);
+    last_ = {};
   }
 
  private:
+  LayerIdentity identity() const { return {.name = "AdditiveAttention", .key = v_}; }
+
+  void Check(const Pass& pass, const Saved& s, AnyConstView dcontext, AnyGradient dx,
+             AnyGradient dstate, std::span<const float> dweights) const {
+    s.call.Check(identity(), pass, dcontext, dx);
+    const char* op = identity().name;
+    const AnyConstView state = s.state;
+    CONTRAFLOW_CHECK_SHAPE(op, dstate, state);
+    if (!dweights.empty()) detail::CheckCount(op, "dweights", dweights.size(), {"x", s.x});
+    detail::CheckAliasing(pass.ctx, op, {{"dx", dx}, {"dstate", dstate}},
+                          {{"x", s.x}, {"state", state}, {"dcontext", dcontext}});
+  }
+
   static float Deviation(size_t fan_in) { return 1 / std::sqrt(static_cast<float>(fan_in)); }
 
-  std::span<const Segment> Segments(const Pass& pass) const {
-    return pass.segments.empty() ? std::span(&whole_, 1) : pass.segments;
+  static std::span<const Segment> Segments(const Pass& pass, const Segment& whole) {
+    return pass.segments.empty() ? std::span(&whole, 1) : pass.segments;
   }
 
   Linear input_, state_;
   Parameter* v_;
-  Segment whole_;
-  detail::OpenForward open_;
-  AnyConstView x_, state_input_;
-  AnyView keys_, queries_, weights_;
+  Saved last_;
 };
 
 }  // namespace contraflow

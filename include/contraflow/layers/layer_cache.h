@@ -1,4 +1,4 @@
-// What one layer remembers between decoding steps.
+// What the layers that mix tokens remember between decoding steps.
 
 #ifndef CONTRAFLOW_LAYERS_LAYER_CACHE_H_
 #define CONTRAFLOW_LAYERS_LAYER_CACHE_H_
@@ -13,33 +13,35 @@
 
 namespace contraflow::detail {
 
-struct LayerCache {
-  static LayerCache ForAttention(size_t sequences, size_t capacity, size_t width,
-                                 ElementType type) {
-    LayerCache cache;
-    const size_t rows = CheckedProduct(sequences, capacity);
-    cache.memory = Buffer(CheckedProduct(rows, 2 * width * SizeOf(type)));
-    const AnyView both(cache.memory.data(), type, rows, 2 * width, 2 * width);
-    cache.keys = both.Columns(0, width);
-    cache.values = both.Columns(width, width);
-    return cache;
-  }
+struct CacheShape {
+  size_t sequences = 0;
+  size_t capacity = 0;  // tokens for each sequence
+  ElementType type = ElementType::kF32;
+};
 
-  static LayerCache ForRecurrence(size_t sequences, size_t width, size_t convolution_width) {
-    LayerCache cache;
-    cache.recent_inputs = Matrix<float>(sequences, (convolution_width - 1) * width);
-    cache.state = Matrix<float>(sequences, width);
-    return cache;
+struct KeyValueCache {
+  KeyValueCache(const CacheShape& shape, size_t width) {
+    const size_t rows = CheckedProduct(shape.sequences, shape.capacity);
+    memory = Buffer(CheckedProduct(rows, 2 * width * SizeOf(shape.type)));
+    const AnyView both(memory.data(), shape.type, rows, 2 * width, 2 * width);
+    keys = both.Columns(0, width);
+    values = both.Columns(width, width);
   }
 
   Buffer memory;
   AnyView keys, values;  // a block of rows for each sequence
+};
+
+struct RecurrentCache {
+  RecurrentCache(const CacheShape& shape, size_t width, size_t convolution_width)
+      : recent_inputs(shape.sequences, (convolution_width - 1) * width),
+        state(shape.sequences, width) {}
+
   Matrix<float> recent_inputs, state;
 };
 
 // One step of decoding, as a layer sees it.
-struct Decoding {
-  LayerCache* cache = nullptr;
+struct DecodingStep {
   std::span<const size_t> lengths;  // of each sequence, before this step
   std::span<const Segment> keys;    // each sequence's rows in the cache, after it
 };

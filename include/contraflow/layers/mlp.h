@@ -25,8 +25,21 @@ struct MlpOptions {
   LoraOptions lora = {};  // unlike in a Model, the base weights are trained until frozen
 };
 
-class Mlp {
+namespace detail {
+
+struct SavedMlp {
+  SavedCall call;
+  SingleUse once;
+  AnyConstView x;
+  Projection gate = {}, up = {}, down = {};
+};
+
+}  // namespace detail
+
+class Mlp : public detail::RemembersForward<Mlp, detail::SavedMlp> {
  public:
+  using Saved = detail::SavedMlp;
+
   // Adds the linear layers `name`.gate_proj, .up_proj and .down_proj.
   Mlp(Parameters& parameters, const std::string& name, const MlpOptions& options)
       : activation_(options.activation),
@@ -34,62 +47,85 @@ class Mlp {
                   ? std::optional(Linear(parameters, name + ".gate_proj", Widening(options)))
                   : std::nullopt),
         up_(parameters, name + ".up_proj", Widening(options)),
-        down_(parameters, name + ".down_proj",
-              {options.intermediate, options.hidden, options.bias, options.output_deviation,
-               options.output_dropout, options.lora}) {}
+        down_(parameters, name + ".down_proj", Narrowing(options)) {}
 
   bool needs_input() const { return up_.needs_input() || (gate_ && gate_->needs_input()); }
 
   // Adds `residual` to the result, if it is given.
-  void Forward(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) {
-    open_ = {};
-    const detail::Frame frame(pass, x.rows());
-    ups_ = frame.Keep(up_.out());
+  Saved Apply(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) const {
+    Context& ctx = pass.ctx;
+    const Frame frame(pass, x.rows());
+    const AnyView activated = frame.Borrow(up_.out());
+    Saved s = {{identity(), pass, x, y}, detail::SingleUse(pass), x};
+    s.up = up_.Into(pass, frame.Keep(up_.out()));
     if (gate_) {
-      gates_ = frame.Keep(up_.out());
-      detail::Projections::Forward(pass, x, {{*gate_, gates_}, {up_, ups_}});
+      s.gate = gate_->Into(pass, frame.Keep(up_.out()));
+      Projections(ctx, x, {s.gate, s.up});
+      GatedActivate(ctx, activation_, s.gate.y, s.up.y, activated);
     } else {
-      up_.Forward(pass, x, ups_);
+      Projections(ctx, x, {s.up});
+      Activate(ctx, activation_, s.up.y, activated);
     }
-    down_.Forward(pass, Activated(pass, frame), y, residual);
-    open_ = {pass, x, y, needs_input()};
+    s.down = down_.Into(pass, y, residual);
+    Projections(ctx, activated, {s.down});
+    return s;
   }
 
-  // The gradients of the saved activations take their place.
-  void Backward(const Pass& pass, AnyConstView dy, AnyGradient dx) {
-    open_.Close(pass, "Mlp::Backward", dy, dx, needs_input());
-    const detail::Frame frame(pass, ups_.rows());
-    if (down_.needs_input()) detail::Projections::MoveInput(down_, Activated(pass, frame));
-    const AnyView dactivated = frame.Borrow(up_.out());
-    down_.Backward(pass, dy, Overwrite(dactivated));
+  // The gradients of the gate and of up take the place of their saved values.
+  void ApplyVJP(const Pass& pass, const Saved& s, AnyConstView dy, AnyGradient dx) const {
+    s.call.Check(identity(), pass, dy, dx);
+    s.once.Use("Mlp");
+    Context& ctx = pass.ctx;
+    const Frame frame(pass, s.x.rows());
+    const AnyView gate = s.gate.y, up = s.up.y, dactivated = frame.Borrow(up_.out());
+    ProjectionsVJP(ctx, ActivatedAgain(ctx, frame, s), {down_.From(pass, s.down, dy)},
+                   Overwrite(dactivated));
     if (gate_) {
-      GatedActivateVJP(pass.ctx, activation_, gates_, ups_, dactivated, Overwrite(gates_),
-                       Overwrite(ups_));
-      detail::Projections::Backward(pass, {{*gate_, gates_}, {up_, ups_}}, dx);
+      GatedActivateVJP(ctx, activation_, gate, up, dactivated, Overwrite(gate), Overwrite(up));
+      ProjectionsVJP(ctx, s.x, {gate_->From(pass, s.gate, gate), up_.From(pass, s.up, up)}, dx);
     } else {
-      ActivateVJP(pass.ctx, activation_, ups_, dactivated, Overwrite(ups_));
-      up_.Backward(pass, ups_, dx);
+      ActivateVJP(ctx, activation_, up, dactivated, Overwrite(up));
+      ProjectionsVJP(ctx, s.x, {up_.From(pass, s.up, up)}, dx);
     }
   }
 
  private:
-  // Computed in both passes: that costs about 1% of a step, and saves a sixth of its activations.
-  AnyView Activated(const Pass& pass, const detail::Frame& frame) const {
+  LayerIdentity identity() const {
+    return {.name = "Mlp", .key = up_.identity().key, .needs_input = needs_input()};
+  }
+
+  // Computing it again costs about 1% of a step, and saves a sixth of its activations.
+  AnyConstView ActivatedAgain(Context& ctx, const Frame& frame, const Saved& s) const {
+    if (!down_.needs_input()) return s.up.y;  // only the shape and type matter
     const AnyView activated = frame.Borrow(up_.out());
-    gate_ ? GatedActivate(pass.ctx, activation_, gates_, ups_, activated)
-          : Activate(pass.ctx, activation_, ups_, activated);
+    if (gate_) {
+      GatedActivate(ctx, activation_, s.gate.y, s.up.y, activated);
+    } else {
+      Activate(ctx, activation_, s.up.y, activated);
+    }
     return activated;
   }
 
   static LinearOptions Widening(const MlpOptions& options) {
-    return {options.hidden, options.intermediate, options.bias, options.deviation, 0, options.lora};
+    return {.in = options.hidden,
+            .out = options.intermediate,
+            .bias = options.bias,
+            .deviation = options.deviation,
+            .lora = options.lora};
+  }
+
+  static LinearOptions Narrowing(const MlpOptions& options) {
+    return {.in = options.intermediate,
+            .out = options.hidden,
+            .bias = options.bias,
+            .deviation = options.output_deviation,
+            .dropout = options.output_dropout,
+            .lora = options.lora};
   }
 
   Activation activation_;
   std::optional<Linear> gate_;
   Linear up_, down_;
-  detail::OpenForward open_;
-  AnyView gates_, ups_;
 };
 
 }  // namespace contraflow

@@ -6,26 +6,34 @@
 #include <cstddef>
 #include <string>
 
+#include "contraflow/layers/frame.h"
 #include "contraflow/layers/norm_kind.h"
-#include "contraflow/layers/open_forward.h"
 #include "contraflow/layers/parameters.h"
 #include "contraflow/layers/pass.h"
+#include "contraflow/layers/saved_call.h"
 #include "contraflow/ops/layer_norm.h"
 #include "contraflow/ops/rms_norm.h"
 
 namespace contraflow {
 
-struct NormOptions {
-  NormKind kind = NormKind::kRMS;
-  float epsilon = 1e-6f;
+namespace detail {
+
+struct SavedNorm {
+  SavedCall call;
+  AnyConstView x;
+  AnyView mean = {}, inverse_deviation = {};  // of LayerNorm only
 };
+
+}  // namespace detail
 
 class Norm {
  public:
+  using Saved = detail::SavedNorm;
+
   // Adds `name`.weight, and for LayerNorm `name`.bias. Neither takes weight decay.
   Norm(Parameters& parameters, const std::string& name, size_t size,
        const NormOptions& options = {})
-      : rms_{options.epsilon, options.kind == NormKind::kRMSUnitOffset},
+      : rms_{.epsilon = options.epsilon, .unit_offset = options.kind == NormKind::kRMSUnitOffset},
         gain_(&parameters.Add({.name = name + ".weight",
                                .cols = size,
                                .initializer = {.mean = rms_.unit_offset ? 0.0f : 1.0f},
@@ -36,35 +44,47 @@ class Norm {
 
   bool trained() const { return !gain_->frozen() || (bias_ != nullptr && !bias_->frozen()); }
 
-  void Forward(const Pass& pass, AnyConstView x, AnyView y) {
-    open_ = {};
-    x_ = x;
+  Saved Apply(const Pass& pass, AnyConstView x, AnyView y) const {
+    Saved s = {{identity(), pass, x, y}, x};
     if (bias_ == nullptr) {
-      RMSNorm(pass.ctx, gain_->value(), x, y, rms_);
-    } else {
-      const detail::Frame frame(pass, x.rows());
-      mean_ = frame.KeepPerRow();
-      inverse_deviation_ = frame.KeepPerRow();
-      LayerNorm(pass.ctx, gain_->value(), bias_->value(), x, y, mean_, inverse_deviation_,
-                {rms_.epsilon});
+      RMSNorm(pass.ctx, ValueOf(gain_), x, y, rms_);
+      return s;
     }
-    open_ = {pass, x, y, /*needs_input=*/true};
+    const Frame frame(pass, x.rows());
+    s.mean = frame.KeepPerRow();
+    s.inverse_deviation = frame.KeepPerRow();
+    LayerNorm(pass.ctx, ValueOf(gain_), ValueOf(bias_), x, y, s.mean, s.inverse_deviation,
+              {.epsilon = rms_.epsilon});
+    return s;
   }
 
+  void ApplyVJP(const Pass& pass, const Saved& s, AnyConstView dy, AnyGradient dx) const {
+    s.call.Check(identity(), pass, dy, dx);
+    const AnyGradient dgain = GradientOf(pass, gain_);
+    if (bias_ == nullptr) {
+      RMSNormVJP(pass.ctx, ValueOf(gain_), s.x, dy, dgain, dx, rms_);
+    } else {
+      LayerNormVJP(pass.ctx, ValueOf(gain_), s.x, s.mean, s.inverse_deviation, dy, dgain,
+                   GradientOf(pass, bias_), dx);
+    }
+  }
+
+  // The same two, with the layer holding what was saved.
+  void Forward(const Pass& pass, AnyConstView x, AnyView y) {
+    last_ = {};
+    last_ = Apply(pass, x, y);
+  }
   void Backward(const Pass& pass, AnyConstView dy, AnyGradient dx) {
-    open_.Close(pass, "Norm::Backward", dy, dx, /*needs_input=*/true);
-    const AnyGradient dgain = detail::GradientOf(pass, gain_);
-    if (bias_ == nullptr) return RMSNormVJP(pass.ctx, gain_->value(), x_, dy, dgain, dx, rms_);
-    LayerNormVJP(pass.ctx, gain_->value(), x_, mean_, inverse_deviation_, dy, dgain,
-                 detail::GradientOf(pass, bias_), dx);
+    ApplyVJP(pass, last_, dy, dx);
+    last_ = {};
   }
 
  private:
+  LayerIdentity identity() const { return {.name = "Norm", .key = gain_}; }
+
   RMSNormOptions rms_;
   Parameter *gain_, *bias_;
-  detail::OpenForward open_;
-  AnyConstView x_;
-  AnyView mean_, inverse_deviation_;
+  Saved last_;
 };
 
 }  // namespace contraflow

@@ -178,7 +178,7 @@ class Parameter {
  private:
   friend class Parameters;
 
-  bool allocated() const { return value_.block != nullptr || borrowed(); }
+  bool allocated() const { return value_.block != nullptr || borrowed() || size() == 0; }
 
   bool starts_at_zero() const {
     const Initializer& start = spec_.initializer;

@@ -10,6 +10,7 @@
 
 #include "contraflow/layers/layer_cache.h"
 #include "contraflow/layers/linear.h"
+#include "contraflow/layers/recurrent_block_options.h"
 #include "contraflow/ops/activation.h"
 #include "contraflow/ops/causal_convolution.h"
 #include "contraflow/ops/multi_head_matmul.h"
@@ -17,33 +18,31 @@
 
 namespace contraflow {
 
-struct RecurrentBlockOptions {
-  size_t hidden = 0;
-  size_t width = 0;
-  size_t blocks = 1;  // of the gates
-  size_t convolution_width = 4;
-  Activation activation = Activation::kGeluTanh;
-  float sqrt_slope_limit = 0;  // as in RgLruOptions
-  float output_dropout = 0;
-  float deviation = 0.02f;
-  float output_deviation = 0.02f;
-  LoraOptions lora = {};  // unlike in a Model, the base weights are trained until frozen
+namespace detail {
+
+struct SavedRecurrentBlock {
+  SavedCall call;
+  SingleUse once;
+  AnyConstView x;
+  Projection main = {}, side = {}, out = {};
+  AnyView convolved = {}, input_gates = {}, recurrence_gates = {}, h = {};
 };
 
-class RecurrentBlock {
+}  // namespace detail
+
+class RecurrentBlock
+    : public detail::RemembersForward<RecurrentBlock, detail::SavedRecurrentBlock> {
  public:
+  using Saved = detail::SavedRecurrentBlock;
+
   // Adds the linear layers `name`.linear_x, .linear_y and .linear_out, a weight and a bias for each
   // of .conv, .input_gate and .recurrent_gate, and .decay.
   RecurrentBlock(Parameters& parameters, const std::string& name,
                  const RecurrentBlockOptions& options)
       : options_(Checked(options)),
-        linear_x_(parameters, name + ".linear_x",
-                  {options.hidden, options.width, true, options.deviation, 0, options.lora}),
-        linear_y_(parameters, name + ".linear_y",
-                  {options.hidden, options.width, true, options.deviation, 0, options.lora}),
-        linear_out_(parameters, name + ".linear_out",
-                    {options.width, options.hidden, true, options.output_deviation,
-                     options.output_dropout, options.lora}),
+        linear_x_(parameters, name + ".linear_x", Widening(options)),
+        linear_y_(parameters, name + ".linear_y", Widening(options)),
+        linear_out_(parameters, name + ".linear_out", Narrowing(options)),
         convolution_(AddAffine(parameters, name + ".conv", options.convolution_width, options.width,
                                options.convolution_width)),
         input_gate_(
@@ -59,37 +58,43 @@ class RecurrentBlock {
   bool needs_input() const { return linear_x_.needs_input() || linear_y_.needs_input(); }
 
   // Adds `residual` to the result, if it is given.
-  void Forward(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) {
-    open_ = {};
-    Run(pass, x, y, residual, {}, {});
-    open_ = {pass, x, y, needs_input()};
+  Saved Apply(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) const {
+    return Run(pass, x, y, residual, {}, {});
   }
 
-  void Backward(const Pass& pass, AnyConstView dy, AnyGradient dx) {
-    using detail::GradientOf;
-    open_.Close(pass, "RecurrentBlock::Backward", dy, dx, needs_input());
-    const detail::Frame frame(pass, h_.rows());
+  // The gradient of the side branch takes the place of its saved value.
+  void ApplyVJP(const Pass& pass, const Saved& s, AnyConstView dy, AnyGradient dx) const {
+    s.call.Check(identity(), pass, dy, dx);
+    s.once.Use("RecurrentBlock");
+    Context& ctx = pass.ctx;
+    const Frame frame(pass, s.x.rows());
     const size_t width = options_.width;
-    const AnyView d = frame.Borrow(width), dconvolved = frame.Borrow(width),
+    const AnyView side = s.side.y, d = frame.Borrow(width), dconvolved = frame.Borrow(width),
                   dinput_gates = frame.Borrow(width), drecurrence_gates = frame.Borrow(width);
-    linear_out_.Backward(pass, WithoutPadding(pass, frame, dy), Overwrite(d));
-    GatedActivateVJP(pass.ctx, options_.activation, side_, h_, d, Overwrite(side_), Overwrite(d));
-    RgLruVJP(pass.ctx, decay_->value(), convolved_, input_gates_, recurrence_gates_, h_, d,
+    const AnyView gated = dconvolved;  // computed again, in memory that is not needed yet
+    if (linear_out_.needs_input()) GatedActivate(ctx, options_.activation, side, s.h, gated);
+    ProjectionsVJP(ctx, gated, {linear_out_.From(pass, s.out, frame.WithoutPadding(dy))},
+                   Overwrite(d));
+    GatedActivateVJP(ctx, options_.activation, side, s.h, d, Overwrite(side), Overwrite(d));
+    RgLruVJP(ctx, ValueOf(decay_), s.convolved, s.input_gates, s.recurrence_gates, s.h, d,
              GradientOf(pass, decay_), Overwrite(dconvolved), Overwrite(dinput_gates),
-             Overwrite(drecurrence_gates), {pass.segments, options_.sqrt_slope_limit});
-    GateVJP(pass, recurrence_gate_, drecurrence_gates, dconvolved);
-    GateVJP(pass, input_gate_, dinput_gates, dconvolved);
-    CausalConvolutionVJP(pass.ctx, convolution_.weight->value(), main_, dconvolved,
+             Overwrite(drecurrence_gates),
+             {.segments = pass.segments, .sqrt_slope_limit = options_.sqrt_slope_limit});
+    GateVJP(pass, recurrence_gate_, s.convolved, drecurrence_gates, Accumulate(dconvolved));
+    GateVJP(pass, input_gate_, s.convolved, dinput_gates, Accumulate(dconvolved));
+    CausalConvolutionVJP(ctx, ValueOf(convolution_.weight), s.main.y, dconvolved,
                          GradientOf(pass, convolution_.weight), GradientOf(pass, convolution_.bias),
-                         Overwrite(d), {pass.segments});
-    detail::Projections::Backward(pass, {{linear_x_, d}, {linear_y_, side_}}, dx);
+                         Overwrite(d), {.segments = pass.segments});
+    ProjectionsVJP(ctx, s.x, {linear_x_.From(pass, s.main, d), linear_y_.From(pass, s.side, side)},
+                   dx);
   }
 
   // Goes on from the cached state.
-  friend void Decode(RecurrentBlock& layer, const Pass& pass, const detail::Decoding& step,
+  friend void Decode(const RecurrentBlock& layer, const Pass& pass,
+                     const detail::DecodingStep& step, detail::RecurrentCache& cache,
                      AnyConstView x, AnyView y, AnyConstView residual) {
-    layer.Run(pass, x, y, residual, {step.cache->recent_inputs.view(), step.lengths},
-              {step.cache->state.view(), step.lengths});
+    layer.Run(pass, x, y, residual, {cache.recent_inputs.view(), step.lengths},
+              {cache.state.view(), step.lengths});
   }
 
  private:
@@ -97,35 +102,58 @@ class RecurrentBlock {
     Parameter *weight, *bias;
   };
 
-  void Run(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual,
-           const CarriedState& recent_inputs, const CarriedState& state) {
-    const detail::Frame frame(pass, x.rows());
-    for (AnyView* saved : {&main_, &side_, &convolved_, &input_gates_, &recurrence_gates_, &h_})
-      *saved = frame.Keep(options_.width);
-    const AnyView gated = frame.KeepIf(linear_out_.needs_input(), options_.width);
-    detail::Projections::Forward(pass, WithoutPadding(pass, frame, x),
-                                 {{linear_x_, main_}, {linear_y_, side_}});
-    CausalConvolution(pass.ctx, convolution_.weight->value(), convolution_.bias->value(), main_,
-                      convolved_, {pass.segments}, recent_inputs);
-    Gate(pass, input_gate_, input_gates_);
-    Gate(pass, recurrence_gate_, recurrence_gates_);
-    RgLru(pass.ctx, decay_->value(), convolved_, input_gates_, recurrence_gates_, h_,
-          {pass.segments}, state);
-    GatedActivate(pass.ctx, options_.activation, side_, h_, gated);
-    linear_out_.Forward(pass, gated, y, residual);
+  Saved Run(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual,
+            const CarriedState& recent_inputs, const CarriedState& state) const {
+    Context& ctx = pass.ctx;
+    const Frame frame(pass, x.rows());
+    const AnyView gated = frame.Borrow(options_.width);
+    Saved s = {{identity(), pass, x, y}, detail::SingleUse(pass), frame.WithoutPadding(x)};
+    for (AnyView* kept : {&s.convolved, &s.input_gates, &s.recurrence_gates, &s.h})
+      *kept = frame.Keep(options_.width);
+    s.main = linear_x_.Into(pass, frame.Keep(options_.width));
+    s.side = linear_y_.Into(pass, frame.Keep(options_.width));
+    s.out = linear_out_.Into(pass, y, residual);
+    Projections(ctx, s.x, {s.main, s.side});
+    CausalConvolution(ctx, ValueOf(convolution_.weight), ValueOf(convolution_.bias), s.main.y,
+                      s.convolved, {.segments = pass.segments}, recent_inputs);
+    Gate(pass, input_gate_, s.convolved, s.input_gates);
+    Gate(pass, recurrence_gate_, s.convolved, s.recurrence_gates);
+    RgLru(ctx, ValueOf(decay_), s.convolved, s.input_gates, s.recurrence_gates, s.h,
+          {.segments = pass.segments}, state);
+    GatedActivate(ctx, options_.activation, s.side.y, s.h, gated);
+    Projections(ctx, gated, {s.out});
+    return s;
   }
 
-  void Gate(const Pass& pass, const Affine& gate, AnyView out) const {
-    detail::HeadProducts(pass.ctx, "BlockDiagonalMatMul",
-                         {gate.weight->value(), options_.blocks, false}, gate.bias->value(),
-                         convolved_, out);
+  static void Gate(const Pass& pass, const Affine& gate, AnyConstView x, AnyView y) {
+    BlockDiagonalMatMul(pass.ctx, ValueOf(gate.weight), ValueOf(gate.bias), x, y);
   }
 
-  void GateVJP(const Pass& pass, const Affine& gate, AnyConstView dout, AnyView dconvolved) const {
-    detail::HeadProductsVJP(pass.ctx, "BlockDiagonalMatMulVJP",
-                            {gate.weight->value(), options_.blocks, false}, convolved_, dout,
-                            detail::GradientOf(pass, gate.weight),
-                            detail::GradientOf(pass, gate.bias), Accumulate(dconvolved));
+  static void GateVJP(const Pass& pass, const Affine& gate, AnyConstView x, AnyConstView dy,
+                      AnyGradient dx) {
+    BlockDiagonalMatMulVJP(pass.ctx, ValueOf(gate.weight), x, dy, GradientOf(pass, gate.weight),
+                           GradientOf(pass, gate.bias), dx);
+  }
+
+  LayerIdentity identity() const {
+    return {.name = "RecurrentBlock", .key = decay_, .needs_input = needs_input()};
+  }
+
+  static LinearOptions Widening(const RecurrentBlockOptions& options) {
+    return {.in = options.hidden,
+            .out = options.width,
+            .bias = true,
+            .deviation = options.deviation,
+            .lora = options.lora};
+  }
+
+  static LinearOptions Narrowing(const RecurrentBlockOptions& options) {
+    return {.in = options.width,
+            .out = options.hidden,
+            .bias = true,
+            .deviation = options.output_deviation,
+            .dropout = options.output_dropout,
+            .lora = options.lora};
   }
 
   size_t block_size() const { return options_.width / options_.blocks; }
@@ -151,8 +179,6 @@ class RecurrentBlock {
   Linear linear_x_, linear_y_, linear_out_;
   Affine convolution_, input_gate_, recurrence_gate_;
   Parameter* decay_;
-  detail::OpenForward open_;
-  AnyView main_, side_, convolved_, input_gates_, recurrence_gates_, h_;
 };
 
 }  // namespace contraflow

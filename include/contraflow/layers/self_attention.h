@@ -4,7 +4,6 @@
 #define CONTRAFLOW_LAYERS_SELF_ATTENTION_H_
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -13,54 +12,34 @@
 #include "contraflow/layers/layer_cache.h"
 #include "contraflow/layers/linear.h"
 #include "contraflow/layers/norm.h"
+#include "contraflow/layers/self_attention_options.h"
 #include "contraflow/ops/attention.h"
 #include "contraflow/ops/elementwise.h"
 #include "contraflow/ops/rope.h"
 
 namespace contraflow {
+namespace detail {
 
-struct SelfAttentionOptions {
-  size_t hidden = 0;
-  size_t heads = 1;
-  size_t kv_heads = 1;  // does not follow `heads`; make them equal for multi-head attention
-  size_t head_size = 0;
-  // As in AttentionOptions.
-  bool causal = true;
-  float scale = 0;
-  size_t window = 0;
-  float softcap = 0;
-
-  std::optional<RopeOptions> rope = {};      // its head size is filled in
-  std::optional<NormOptions> qk_norms = {};  // over each head, before the rotation
-  bool fused_qkv = false;                    // one projection instead of three
-  bool qkv_bias = false;
-  bool output_bias = false;
-  float attention_dropout = 0;
-  float output_dropout = 0;
-  float deviation = 0.02f;
-  float output_deviation = 0.02f;
-  LoraOptions lora = {};  // unlike in a Model, the base weights are trained until frozen
+struct Qkv {
+  AnyView q = {}, k = {}, v = {};
+  AnyView fused = {};  // all three, if they come from one projection
 };
 
-// GPT's causal self-attention, for a model of `layers` layers.
-inline SelfAttentionOptions GptAttentionOptions(size_t hidden, size_t heads, size_t layers,
-                                                float dropout = 0) {
-  detail::Require(heads > 0 && hidden % heads == 0 && layers > 0, "GptAttentionOptions: ", hidden,
-                  " columns are not ", heads, " whole heads, or there are no layers");
-  return {.hidden = hidden,
-          .heads = heads,
-          .kv_heads = heads,
-          .head_size = hidden / heads,
-          .fused_qkv = true,
-          .qkv_bias = true,
-          .output_bias = true,
-          .attention_dropout = dropout,
-          .output_dropout = dropout,
-          .output_deviation = 0.02f / std::sqrt(2 * static_cast<float>(layers))};
-}
+struct SavedSelfAttention {
+  SavedCall call;
+  AnyConstView x;
+  Projection qkv_proj = {}, q_proj = {}, k_proj = {}, v_proj = {}, o_proj = {};
+  Norm::Saved q_norm = {}, k_norm = {};
+  AnyView q = {}, k = {}, v = {};  // after the norms and the rotation
+  AnyView mixed = {}, log_sum_exp = {};
+};
 
-class SelfAttention {
+}  // namespace detail
+
+class SelfAttention : public detail::RemembersForward<SelfAttention, detail::SavedSelfAttention> {
  public:
+  using Saved = detail::SavedSelfAttention;
+
   // Adds the linear layers `name`.q_proj, .k_proj and .v_proj (or .qkv_proj) and .o_proj, and the
   // norms .q_norm and .k_norm.
   SelfAttention(Parameters& parameters, const std::string& name,
@@ -68,125 +47,137 @@ class SelfAttention {
       : options_(Checked(options)),
         inputs_(InputProjections(parameters, name)),
         output_(parameters, name + ".o_proj",
-                {q_width(), options.hidden, options.output_bias, options.output_deviation,
-                 options.output_dropout, options.lora}),
+                {.in = q_width(),
+                 .out = options.hidden,
+                 .bias = options.output_bias,
+                 .deviation = options.output_deviation,
+                 .dropout = options.output_dropout,
+                 .lora = options.lora}),
         dropout_(name, options.attention_dropout) {
     if (!options.qk_norms) return;
     q_norm_.emplace(parameters, name + ".q_norm", options.head_size, *options.qk_norms);
     k_norm_.emplace(parameters, name + ".k_norm", options.head_size, *options.qk_norms);
   }
 
-  bool needs_input() const {
-    return std::any_of(inputs_.begin(), inputs_.end(),
-                       [](const Linear& linear) { return linear.needs_input(); });
-  }
+  bool needs_input() const { return std::ranges::any_of(inputs_, &Linear::needs_input); }
 
   // Adds `residual` to the result, if it is given.
-  void Forward(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) {
-    open_ = {};
-    const detail::Frame frame(pass, x.rows());
-    Project(pass, frame, WithoutPadding(pass, frame, x));
-    mixed_ = frame.Keep(q_width());
-    log_sum_exp_ = frame.KeepF32(options_.heads);
-    Attention(pass.ctx, saved_.q, saved_.k, saved_.v, mixed_, log_sum_exp_, Heads(pass));
-    output_.Forward(pass, mixed_, y, residual);
-    open_ = {pass, x, y, needs_input()};
+  Saved Apply(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) const {
+    const Frame frame(pass, x.rows());
+    Saved s = {{identity(), pass, x, y}, frame.WithoutPadding(x)};
+    ProjectInput(pass, frame, s);
+    s.mixed = frame.Keep(q_width());
+    s.log_sum_exp = frame.KeepF32(options_.heads);
+    Attention(pass.ctx, s.q, s.k, s.v, s.mixed, s.log_sum_exp, Heads(pass));
+    s.o_proj = output_.Into(pass, y, residual);
+    Projections(pass.ctx, s.mixed, {s.o_proj});
+    return s;
   }
 
-  void Backward(const Pass& pass, AnyConstView dy, AnyGradient dx) {
-    open_.Close(pass, "SelfAttention::Backward", dy, dx, needs_input());
-    const detail::Frame frame(pass, mixed_.rows());
+  void ApplyVJP(const Pass& pass, const Saved& s, AnyConstView dy, AnyGradient dx) const {
+    s.call.Check(identity(), pass, dy, dx);
+    const Frame frame(pass, s.x.rows());
     const AnyView dmixed = frame.Borrow(q_width());
-    output_.Backward(pass, WithoutPadding(pass, frame, dy), Overwrite(dmixed));
-    const Qkv d =
-        Allocate([&](size_t cols, detail::RowLayout layout) { return frame.Borrow(cols, layout); });
-    AttentionVJP(pass.ctx, saved_.q, saved_.k, saved_.v, mixed_, log_sum_exp_, dmixed,
-                 Overwrite(d.q), Overwrite(d.k), Overwrite(d.v), Heads(pass));
-    ProjectVJP(pass, d, dx);
+    const detail::Qkv d = Allocate(frame, /*kept=*/false);
+    ProjectionsVJP(pass.ctx, s.mixed, {output_.From(pass, s.o_proj, frame.WithoutPadding(dy))},
+                   Overwrite(dmixed));
+    AttentionVJP(pass.ctx, s.q, s.k, s.v, s.mixed, s.log_sum_exp, dmixed, Overwrite(d.q),
+                 Overwrite(d.k), Overwrite(d.v), Heads(pass));
+    ProjectInputVJP(pass, s, d, dx);
   }
 
   // Appends the new keys and values to the cache, and attends to all that it holds.
-  friend void Decode(SelfAttention& layer, const Pass& pass, const detail::Decoding& step,
-                     AnyConstView x, AnyView y, AnyConstView residual) {
-    const detail::Frame frame(pass, x.rows());
-    layer.Project(pass, frame, x);
-    const Qkv& fresh = layer.saved_;
+  friend void Decode(const SelfAttention& layer, const Pass& pass, const detail::DecodingStep& step,
+                     detail::KeyValueCache& cache, AnyConstView x, AnyView y,
+                     AnyConstView residual) {
+    const Frame frame(pass, x.rows());
+    Saved fresh = {{}, x};
+    layer.ProjectInput(pass, frame, fresh);
     for (size_t s = 0; s < pass.segments.size(); ++s) {
       const Segment rows = pass.segments[s];
       const size_t at = step.keys[s].end() - rows.length;
-      Copy(pass.ctx, fresh.k.Rows(rows.begin, rows.length), step.cache->keys.Rows(at, rows.length));
-      Copy(pass.ctx, fresh.v.Rows(rows.begin, rows.length),
-           step.cache->values.Rows(at, rows.length));
+      Copy(pass.ctx, fresh.k.Rows(rows.begin, rows.length), cache.keys.Rows(at, rows.length));
+      Copy(pass.ctx, fresh.v.Rows(rows.begin, rows.length), cache.values.Rows(at, rows.length));
     }
     AttentionOptions heads = layer.Heads(pass);
     heads.key_segments = step.keys;
     const AnyView mixed = frame.Borrow(layer.q_width());
-    Attention(pass.ctx, fresh.q, step.cache->keys, step.cache->values, mixed, heads);
-    layer.output_.Forward(pass, mixed, y, residual);
+    Attention(pass.ctx, fresh.q, cache.keys, cache.values, mixed, heads);
+    Projections(pass.ctx, mixed, {layer.output_.Into(pass, y, residual)});
   }
 
  private:
-  struct Qkv {
-    AnyView q, k, v;
-    AnyView fused;  // all three, if they come from one projection
-  };
+  // From s.x to s.q, s.k and s.v.
+  void ProjectInput(const Pass& pass, const Frame& frame, Saved& s) const {
+    Context& ctx = pass.ctx;
+    const detail::Qkv raw = Allocate(frame, /*kept=*/true);
+    if (options_.fused_qkv) {
+      s.qkv_proj = inputs_[0].Into(pass, raw.fused);
+      Projections(ctx, s.x, {s.qkv_proj});
+    } else {
+      s.q_proj = inputs_[0].Into(pass, raw.q);
+      s.k_proj = inputs_[1].Into(pass, raw.k);
+      s.v_proj = inputs_[2].Into(pass, raw.v);
+      Projections(ctx, s.x, {s.q_proj, s.k_proj, s.v_proj});
+    }
+    s.q = q_norm_ ? frame.Keep(q_width(), {.dense = true}) : raw.q;
+    s.k = k_norm_ ? frame.Keep(kv_width(), {.dense = true}) : raw.k;
+    s.v = raw.v;
+    if (q_norm_) s.q_norm = q_norm_->Apply(pass, RowPerHead(raw.q), RowPerHead(s.q));
+    if (options_.rope) Rope(ctx, pass.positions, s.q, s.q, *options_.rope);
+    if (k_norm_) s.k_norm = k_norm_->Apply(pass, RowPerHead(raw.k), RowPerHead(s.k));
+    if (options_.rope) Rope(ctx, pass.positions, s.k, s.k, *options_.rope);
+  }
+
+  // Works on `d` in place.
+  void ProjectInputVJP(const Pass& pass, const Saved& s, const detail::Qkv& d,
+                       AnyGradient dx) const {
+    Context& ctx = pass.ctx;
+    if (options_.rope) RopeVJP(ctx, pass.positions, d.k, Overwrite(d.k), *options_.rope);
+    if (k_norm_) k_norm_->ApplyVJP(pass, s.k_norm, RowPerHead(d.k), Overwrite(RowPerHead(d.k)));
+    if (options_.rope) RopeVJP(ctx, pass.positions, d.q, Overwrite(d.q), *options_.rope);
+    if (q_norm_) q_norm_->ApplyVJP(pass, s.q_norm, RowPerHead(d.q), Overwrite(RowPerHead(d.q)));
+    if (options_.fused_qkv) {
+      ProjectionsVJP(ctx, s.x, {inputs_[0].From(pass, s.qkv_proj, d.fused)}, dx);
+    } else {
+      ProjectionsVJP(ctx, s.x,
+                     {inputs_[0].From(pass, s.q_proj, d.q), inputs_[1].From(pass, s.k_proj, d.k),
+                      inputs_[2].From(pass, s.v_proj, d.v)},
+                     dx);
+    }
+  }
+
+  LayerIdentity identity() const {
+    return {.name = "SelfAttention", .key = output_.identity().key, .needs_input = needs_input()};
+  }
 
   size_t q_width() const { return options_.heads * options_.head_size; }
   size_t kv_width() const { return options_.kv_heads * options_.head_size; }
   AnyView RowPerHead(AnyView heads) const { return heads.WithColumns(options_.head_size); }
 
-  void Project(const Pass& pass, const detail::Frame& frame, AnyConstView x) {
-    saved_ =
-        Allocate([&](size_t cols, detail::RowLayout layout) { return frame.Keep(cols, layout); });
-    if (options_.fused_qkv) {
-      inputs_[0].Forward(pass, x, saved_.fused);
-    } else {
-      detail::Projections::Forward(
-          pass, x, {{inputs_[0], saved_.q}, {inputs_[1], saved_.k}, {inputs_[2], saved_.v}});
-    }
-    const auto prepare = [&](std::optional<Norm>& norm, AnyView& heads) {
-      if (norm) {
-        const AnyView raw =
-            std::exchange(heads, frame.Keep(heads.cols(), detail::RowLayout::kDense));
-        norm->Forward(pass, RowPerHead(raw), RowPerHead(heads));
-      }
-      if (options_.rope) Rope(pass.ctx, pass.positions, heads, heads, *options_.rope);
+  detail::Qkv Allocate(const Frame& frame, bool kept) const {
+    const auto take = [&](size_t cols, const FrameOptions& options) {
+      return kept ? frame.Keep(cols, options) : frame.Borrow(cols, options);
     };
-    prepare(q_norm_, saved_.q);
-    prepare(k_norm_, saved_.k);
-  }
-
-  void ProjectVJP(const Pass& pass, const Qkv& d, AnyGradient dx) {
-    const auto prepare_vjp = [&](std::optional<Norm>& norm, AnyView dheads) {
-      if (options_.rope)
-        RopeVJP(pass.ctx, pass.positions, dheads, Overwrite(dheads), *options_.rope);
-      if (norm) norm->Backward(pass, RowPerHead(dheads), Overwrite(RowPerHead(dheads)));
-    };
-    prepare_vjp(k_norm_, d.k);
-    prepare_vjp(q_norm_, d.q);
-    if (options_.fused_qkv) return inputs_[0].Backward(pass, d.fused, dx);
-    detail::Projections::Backward(pass, {{inputs_[0], d.q}, {inputs_[1], d.k}, {inputs_[2], d.v}},
-                                  dx);
-  }
-
-  template <class Allocator>
-  Qkv Allocate(const Allocator& matrix) const {
-    using detail::RowLayout;
     if (options_.fused_qkv) {
-      const AnyView all = matrix(q_width() + 2 * kv_width(), RowLayout::kPadded);
-      return {all.Columns(0, q_width()), all.Columns(q_width(), kv_width()),
-              all.Columns(q_width() + kv_width(), kv_width()), all};
+      const AnyView all = take(q_width() + 2 * kv_width(), {});
+      return {.q = all.Columns(0, q_width()),
+              .k = all.Columns(q_width(), kv_width()),
+              .v = all.Columns(q_width() + kv_width(), kv_width()),
+              .fused = all};
     }
-    const RowLayout layout = options_.qk_norms ? RowLayout::kDense : RowLayout::kPadded;
-    return {matrix(q_width(), layout),
-            matrix(kv_width(), layout),
-            matrix(kv_width(), RowLayout::kPadded),
-            {}};
+    const FrameOptions normed = {.dense = options_.qk_norms.has_value()};
+    return {.q = take(q_width(), normed), .k = take(kv_width(), normed), .v = take(kv_width(), {})};
   }
 
   AttentionOptions Heads(const Pass& pass) const {
-    return {options_.heads,   options_.causal,     options_.scale, options_.window,
-            options_.softcap, dropout_.mask(pass), pass.segments};
+    return {.heads = options_.heads,
+            .causal = options_.causal,
+            .scale = options_.scale,
+            .window = options_.window,
+            .softcap = options_.softcap,
+            .dropout = dropout_.mask(pass.dropout),
+            .segments = pass.segments};
   }
 
   static SelfAttentionOptions Checked(SelfAttentionOptions options) {
@@ -201,9 +192,12 @@ class SelfAttention {
 
   std::vector<Linear> InputProjections(Parameters& parameters, const std::string& name) const {
     const auto linear = [&](const char* suffix, size_t out) {
-      return Linear(
-          parameters, name + suffix,
-          {options_.hidden, out, options_.qkv_bias, options_.deviation, 0, options_.lora});
+      return Linear(parameters, name + suffix,
+                    {.in = options_.hidden,
+                     .out = out,
+                     .bias = options_.qkv_bias,
+                     .deviation = options_.deviation,
+                     .lora = options_.lora});
     };
     if (options_.fused_qkv) return {linear(".qkv_proj", q_width() + 2 * kv_width())};
     return {linear(".q_proj", q_width()), linear(".k_proj", kv_width()),
@@ -214,10 +208,7 @@ class SelfAttention {
   std::vector<Linear> inputs_;
   Linear output_;
   std::optional<Norm> q_norm_, k_norm_;
-  detail::DropoutSite dropout_;
-  detail::OpenForward open_;
-  Qkv saved_;
-  AnyView mixed_, log_sum_exp_;
+  DropoutSite dropout_;
 };
 
 }  // namespace contraflow

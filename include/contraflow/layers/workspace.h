@@ -7,6 +7,7 @@
 #include <cstddef>
 
 #include "contraflow/core/arena.h"
+#include "contraflow/core/epoch.h"
 
 namespace contraflow {
 namespace detail {
@@ -15,7 +16,7 @@ struct Arenas {
   explicit Arenas(bool planning = false) : kept(planning), passing(planning) {}
 
   Arena kept, passing;
-  size_t clears = 0;
+  Epoch contents;
 };
 
 }  // namespace detail
@@ -26,7 +27,7 @@ class Workspace {
   void Clear() {
     arenas_.kept.Reset();
     arenas_.passing.Reset();
-    ++arenas_.clears;
+    arenas_.contents.Advance();
   }
 
   friend detail::Arenas& StateOf(Workspace& workspace) { return workspace.arenas_; }

@@ -31,14 +31,13 @@ class Cache {
   explicit Cache(const Config& config, const CacheOptions& options = {})
       : config_(config), options_(options), lengths_(options.sequences) {
     if (options_.capacity == 0) options_.capacity = config.max_positions;
-    for (size_t i = 0; i < std::min(config.layers, kMaxLayers); ++i) {
-      layers_.push_back(config.mixers[i] == Mixer::kRecurrent
-                            ? detail::LayerCache::ForRecurrence(sequences(), config.recurrent_width,
-                                                                config.convolution_width)
-                            : detail::LayerCache::ForAttention(sequences(), capacity(),
-                                                               config.kv_heads * config.head_size,
-                                                               options.type));
-    }
+    const detail::CacheShape shape = {
+        .sequences = sequences(), .capacity = capacity(), .type = options.type};
+    const auto make = [&](auto kind) -> detail::MixerCache {
+      return kind.MakeCache(config, shape);
+    };
+    for (size_t i = 0; i < std::min(config.layers, kMaxLayers); ++i)
+      layers_.push_back(detail::VisitMixer(config.mixers[i], make));
   }
 
   size_t sequences() const { return options_.sequences; }
@@ -77,7 +76,7 @@ class Cache {
   Config config_;
   CacheOptions options_;
   std::vector<size_t> lengths_;
-  std::vector<detail::LayerCache> layers_;
+  std::vector<detail::MixerCache> layers_;
 };
 
 }  // namespace contraflow

@@ -1,4 +1,4 @@
-// The two ends of the model: from tokens to the residual stream, and from hidden states to a loss.
+// The two ends of the model: from tokens to the residual stream, and the output head.
 
 #ifndef CONTRAFLOW_MODEL_ENDS_H_
 #define CONTRAFLOW_MODEL_ENDS_H_
@@ -8,14 +8,15 @@
 #include <span>
 
 #include "contraflow/layers/adapter.h"
+#include "contraflow/layers/dropout_site.h"
 #include "contraflow/layers/parameters.h"
 #include "contraflow/layers/pass.h"
 #include "contraflow/model/config.h"
+#include "contraflow/model/options.h"
 #include "contraflow/ops/dropout.h"
 #include "contraflow/ops/elementwise.h"
 #include "contraflow/ops/embedding.h"
-#include "contraflow/ops/head_loss.h"
-#include "contraflow/ops/softcap.h"
+#include "contraflow/ops/head.h"
 
 namespace contraflow::detail {
 
@@ -29,27 +30,33 @@ class Embedder {
                                                           c.hidden,
                                                           {.deviation = c.initial_deviation}})
                                        : nullptr),
-        lookup_{ScaleOf(c), c.padding_token},
+        lookup_{.scale = ScaleOf(c), .padding_token = c.padding_token},
         dropout_("embed_tokens", c.embedding_dropout) {}
 
   Parameter& table() const { return *table_; }
 
   // `given` embeddings, if any, take the place of the lookup.
-  void Forward(const Pass& pass, std::span<const Token> tokens, const AnyConstView* given,
-               AnyView x) {
+  void Apply(const Pass& pass, std::span<const Token> tokens, const AnyConstView* given,
+             AnyView x) const {
     const ProfileStage stage(pass.ctx, "embedding");
-    tokens_ = given == nullptr ? std::optional(tokens) : std::nullopt;
-    given == nullptr ? Embedding(pass.ctx, table_->value(), tokens, x, lookup_)
-                     : Copy(pass.ctx, *given, x);
-    if (positions_ != nullptr) AddPositions(pass.ctx, positions_->value(), pass.positions, x);
-    if (dropout_.active(pass)) Dropout(pass.ctx, dropout_.mask(pass), x, x);
+    if (given == nullptr) {
+      Embedding(pass.ctx, table_->weights(), tokens, x, lookup_);
+    } else {
+      Copy(pass.ctx, *given, x);
+    }
+    if (positions_ != nullptr) AddPositions(pass.ctx, ValueOf(positions_), pass.positions, x);
+    const DropoutMask mask = dropout_.mask(pass.dropout);
+    if (mask.rate != 0) Dropout(pass.ctx, mask, x, x);
   }
 
-  void Backward(const Pass& pass, AnyView d, AnyGradient dembeddings) {
+  // Works on `d` in place.
+  void ApplyVJP(const Pass& pass, std::span<const Token> tokens, bool looked_up, AnyView d,
+                AnyGradient dembeddings) const {
     const ProfileStage stage(pass.ctx, "embedding");
-    if (dropout_.active(pass)) DropoutVJP(pass.ctx, dropout_.mask(pass), d, Overwrite(d));
+    const DropoutMask mask = dropout_.mask(pass.dropout);
+    if (mask.rate != 0) DropoutVJP(pass.ctx, mask, d, Overwrite(d));
     AddPositionsVJP(pass.ctx, pass.positions, d, GradientOf(pass, positions_));
-    if (tokens_) EmbeddingVJP(pass.ctx, *tokens_, d, GradientOf(pass, table_), lookup_);
+    if (looked_up) EmbeddingVJP(pass.ctx, tokens, d, GradientOf(pass, table_), lookup_);
     CopyVJP(pass.ctx, d, dembeddings);
   }
 
@@ -64,76 +71,45 @@ class Embedder {
   Parameter *table_, *positions_;
   EmbeddingOptions lookup_;
   DropoutSite dropout_;
-  std::optional<std::span<const Token>> tokens_;
 };
 
-class Head {
- public:
-  Head(Parameters& parameters, const Config& c, Parameter& embedding, const LoraOptions& lora)
-      : weight_(c.tied_head ? &embedding
-                            : &parameters.Add({"lm_head.weight",
-                                               c.vocabulary,
-                                               c.hidden,
-                                               {.deviation = c.initial_deviation}})),
-        softcap_(c.final_softcap) {
-    if (Adapter::Targets(lora, "lm_head", false))
-      adapter_.emplace(parameters, "lm_head", c.hidden, c.vocabulary, lora);
+// The parameters behind an OutputHead.
+struct HeadParameters {
+  HeadParameters(Parameters& parameters, const Config& c, const ModelOptions& options,
+                 Parameter& embedding)
+      : weight(c.tied_head ? &embedding
+                           : &parameters.Add({"lm_head.weight",
+                                              c.vocabulary,
+                                              c.hidden,
+                                              {.deviation = c.initial_deviation}})),
+        adapter(parameters, "lm_head", *weight, options.lora, /*targeted_by_default=*/false),
+        softcap(c.final_softcap),
+        precision(options.precision) {}
+
+  OutputHead Operands(const std::optional<Random>& dropout) const {
+    return {.w = weight->weights(),
+            .adapter = adapter.Operands(dropout),
+            .softcap = softcap,
+            .precision = precision};
   }
 
-  void Logits(const Pass& pass, AnyConstView hidden, AnyView logits) const {
-    const ProfileStage stage(pass.ctx, "head");
-    const AnyConstView weight = weight_->value();
-    CONTRAFLOW_CHECK_EXTENT("Logits", Cols, hidden, Cols, weight);
-    CONTRAFLOW_CHECK_EXTENT("Logits", Rows, logits, Rows, hidden);
-    CONTRAFLOW_CHECK_EXTENT("Logits", Cols, logits, Rows, weight);
-    CheckAliasing(pass.ctx, "Logits", {{"logits", logits}},
-                  {{"hidden", hidden}, {"weight", weight}});
-    const Frame frame(pass, hidden.rows());
-    Product product(Overwrite(logits), PrecisionOf(hidden));
-    product.Add(Plain(hidden), Transposed(weight));
-    if (adapter_)
-      product.Add(Plain(Down(pass, frame, hidden)), Transposed(adapter_->b()->value()),
-                  adapter_->scale());
-    LaunchProducts(pass.ctx, "MatMul", {product});
-    if (softcap_ != 0) Softcap(pass.ctx, softcap_, logits, logits);
+  // Logits keep the precision of the hidden states that they are given.
+  OutputHead UnroundedOperands() const {
+    OutputHead head = Operands(std::nullopt);
+    head.precision = Precision::kF32;
+    return head;
   }
 
-  // With `backward`, also its own gradients and `dhidden`.
-  Loss Score(const Pass& pass, AnyConstView hidden, LossTargets targets, bool backward,
-             AnyGradient dhidden) const {
-    const ProfileStage stage(pass.ctx, "head");
-    const Frame frame(pass, hidden.rows());
-    targets.options.softcap = softcap_;
-    HeadLossArgs args = {weight_->value(), hidden,
-                         targets,          backward ? GradientOf(pass, weight_) : kSkip,
-                         dhidden,          nullptr};
-    if (adapter_) {
-      args.b = adapter_->b()->value();
-      args.u = Down(pass, frame, hidden);
-      args.adapter_scale = adapter_->scale();
-    }
-    if (!backward) return HeadLoss(pass.ctx, "HeadLoss", args);
-    if (!adapter_) return HeadLoss(pass.ctx, "HeadLossVJP", args);
-
-    const AnyView du = frame.BorrowF32(adapter_->rank());
-    args.db = GradientOf(pass, adapter_->b());
-    args.du = Overwrite(du);
-    const Loss loss = HeadLoss(pass.ctx, "HeadLossVJP", args);
-    LaunchProducts(pass.ctx, "LoraVJP", {adapter_->GradientOfA(pass, frame, hidden, du)});
-    if (dhidden.wanted()) adapter_->AddInputGradient(pass, du, dhidden.view);
-    return loss;
+  // `next` gives the gradient of a parameter, which may be null.
+  template <class Next>
+  HeadGradients Gradients(const Next& next) const {
+    return {.dw = next(weight), .da = next(adapter.a), .db = next(adapter.b)};
   }
 
- private:
-  AnyView Down(const Pass& pass, const Frame& frame, AnyConstView hidden) const {
-    const AnyView u = frame.BorrowF32(adapter_->rank());
-    LaunchProducts(pass.ctx, "Lora", {adapter_->Down(pass, frame, hidden, u)});
-    return u;
-  }
-
-  Parameter* weight_;
-  float softcap_;
-  std::optional<Adapter> adapter_;
+  Parameter* weight;
+  Adapter adapter;
+  float softcap;
+  Precision precision;
 };
 
 }  // namespace contraflow::detail

@@ -93,9 +93,9 @@ inline std::vector<Token> Generate(Context& ctx, AnyModel& model, std::span<cons
   size_t capacity = prompt.size() + options.max_tokens;
   if (config.learned_positions)
     capacity = std::max(prompt.size(), std::min(capacity, config.max_positions));
-  const bool narrow = model.options().precision == Precision::kBF16;
-  Cache cache(config,
-              {1, capacity, options.cache_type, narrow ? ElementType::kBF16 : ElementType::kF32});
+  Cache cache(config, {.capacity = capacity,
+                       .type = options.cache_type,
+                       .activations = detail::ActivationType(model.options().precision)});
   Tensor<float, kDynamic> logits(config.vocabulary);
   std::vector<Token> order, output;
   std::set<Token> seen;

@@ -5,7 +5,9 @@
 #define CONTRAFLOW_MODEL_MODEL_H_
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -51,6 +53,42 @@ class AnyModel {
     return impl_->LossAndGradient(ctx, batch, pass);
   }
 
+  // What Apply returns. Its hidden() gives the hidden states [tokens, hidden], after the final
+  // norm.
+  using Saved = detail::SavedModel;
+
+  // From tokens to hidden states, keeping in `workspace` what ApplyVJP needs. Any number of passes
+  // may be open, until that workspace is cleared. Without `dropout`, it is off.
+  Saved Apply(Context& ctx, Workspace& workspace, const Batch& batch,
+              const std::optional<Random>& dropout = {}) const {
+    return ApplyTo(ctx, workspace, batch, nullptr, dropout);
+  }
+
+  // The same from the caller's `embeddings` [tokens, hidden], which replace the scaled lookup.
+  template <Input E>
+  Saved Apply(Context& ctx, Workspace& workspace, const Batch& batch, const E& embeddings,
+              const std::optional<Random>& dropout = {}) const {
+    const AnyConstView erased = embeddings;
+    return ApplyTo(ctx, workspace, batch, &erased, dropout);
+  }
+
+  // From the gradient of the hidden states to those of the parameters and the embeddings. It uses
+  // `saved` up. `on_gradient` is as in PassOptions, so give it only to a step's last call.
+  void ApplyVJP(Context& ctx, Workspace& workspace, const Saved& saved, AnyConstView d_hidden,
+                AnyGradient d_embeddings = kSkip,
+                const std::function<void(Parameter&)>& on_gradient = {}) {
+    impl_->ApplyVJP("Model::ApplyVJP", ctx, workspace, saved, d_hidden, d_embeddings, on_gradient);
+  }
+
+  // The model's head, for TokenLosses, HeadLogits, HeadLoss and their VJPs. `dropout` is for its
+  // adapter. It borrows the weights, so take it anew after freezing or loading.
+  OutputHead head(const std::optional<Random>& dropout = {}) const {
+    return impl_->head().Operands(dropout);
+  }
+
+  // What to hand to the next of those VJPs, as Parameter::NextGradient is for one parameter.
+  HeadGradients NextHeadGradients() { return impl_->NextHeadGradients(); }
+
   // Appends `tokens[s]` to sequence s of the cache, and writes the logits that follow to row s of
   // `logits` [sequences, vocabulary]. A sequence with no new tokens keeps its state and its row.
   void Decode(Context& ctx, Cache& cache, std::span<const std::span<const Token>> tokens,
@@ -59,12 +97,13 @@ class AnyModel {
   }
 
   // What LossAndGradient needs for any batch within `limits`. Allocates none of it, and works on a
-  // model with deferred weights. Ends a pass that awaits its Backward.
+  // model with deferred weights. Ends a Forward that awaits its Backward.
   MemoryPlan PlanMemory(const Context& ctx, BatchLimits limits) {
     return impl_->PlanMemory(ctx, limits);
   }
 
   // Allocates that memory; after it, Evaluate and LossAndGradient within `limits` allocate nothing.
+  // Ends a Forward that awaits its Backward.
   void Reserve(Context& ctx, BatchLimits limits) { impl_->Reserve(ctx, limits); }
 
   // Adds each adapter's product to its base weight and zeroes its B, so the function is unchanged.
@@ -78,6 +117,13 @@ class AnyModel {
 
  private:
   friend detail::OriginAccess;
+
+  Saved ApplyTo(Context& ctx, Workspace& workspace, const Batch& batch,
+                const AnyConstView* embeddings, const std::optional<Random>& dropout) const {
+    Saved saved = {.layers = detail::SavedNetwork(config().layers)};
+    impl_->Apply("Model::Apply", ctx, workspace, batch, embeddings, dropout, saved);
+    return saved;
+  }
 
   std::unique_ptr<detail::Transformer> impl_;
   std::string origin_;
@@ -101,7 +147,7 @@ class Model : public AnyModel {
   explicit Model(const Config& config, const ModelOptions& options = {}) requires(!kStatic)
       : AnyModel(config, options) {}
 
-  // From tokens to hidden states, keeping what Backward needs.
+  // Apply, with the model holding what was saved until its Backward.
   HiddenStates Forward(Context& ctx, const Batch& batch, const PassOptions& pass = {}) {
     return impl().Forward(ctx, batch, nullptr, pass).template As<float>();
   }
@@ -133,6 +179,20 @@ class Model : public AnyModel {
     static_assert(detail::MayEqual(std::remove_cvref_t<L>::kCols, kVocabulary),
                   "Model::Logits: logits must have config.vocabulary columns");
     impl().Logits(ctx, hidden, logits);
+  }
+
+  // From the gradient of those `logits` to those of `hidden` and of the head's parameters.
+  template <Input H, Input L, Input D, GradientOutput G>
+  void LogitsVJP(Context& ctx, const H& hidden, const L& logits, const D& d_logits,
+                 const G& d_hidden) {
+    static_assert(detail::MayEqual(H::kCols, kHidden) && detail::MayEqual(G::kCols, kHidden),
+                  "Model::LogitsVJP: hidden and d_hidden must have config.hidden columns");
+    static_assert(
+        detail::MayEqual(L::kCols, kVocabulary) && detail::MayEqual(D::kCols, kVocabulary),
+        "Model::LogitsVJP: logits and d_logits must have config.vocabulary columns");
+    const ProfileStage stage(ctx, "head");
+    HeadLogitsVJP(ctx, impl().head().UnroundedOperands(), hidden, logits, d_logits,
+                  NextHeadGradients(), d_hidden);
   }
 };
 

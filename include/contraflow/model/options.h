@@ -11,15 +11,12 @@
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/keeping_span.h"
+#include "contraflow/core/precision.h"
 #include "contraflow/core/random.h"
 #include "contraflow/layers/lora.h"
 #include "contraflow/layers/parameter.h"
 
 namespace contraflow {
-
-// With kBF16, products take bf16 activations and those are what is saved. The residual stream, norm
-// statistics, softmax, the loss, trained weights and their gradients stay f32.
-enum class Precision : uint8_t { kF32, kBF16 };
 
 enum class InitialWeights : uint8_t {
   kRandom,

@@ -3,28 +3,46 @@
 #ifndef CONTRAFLOW_MODEL_TRANSFORMER_H_
 #define CONTRAFLOW_MODEL_TRANSFORMER_H_
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <span>
-#include <utility>
+#include <string>
 #include <vector>
 
 #include "contraflow/model/batch.h"
 #include "contraflow/model/cache.h"
+#include "contraflow/model/checks.h"
 #include "contraflow/model/config.h"
 #include "contraflow/model/network.h"
 #include "contraflow/model/options.h"
+#include "contraflow/model/rehearsal.h"
+#include "contraflow/ops/head_logits.h"
+#include "contraflow/ops/sequence_loss.h"
+#include "contraflow/ops/token_losses.h"
 
 namespace contraflow::detail {
+
+// A forward pass that awaits its backward pass.
+struct SavedModel {
+  // After the final norm. They last until the workspace is cleared.
+  MatrixView<const float> hidden() const { return hidden_states.As<float>(); }
+
+  const Network* network = nullptr;
+  WorkspaceStamp workspace = {};
+  SingleUse once = {};
+  Batch batch = {};
+  std::optional<Random> dropout = {};
+  SavedNetwork layers = SavedNetwork();
+  AnyConstView hidden_states = {};
+};
 
 class Transformer {
  public:
   Transformer(const Config& config, const ModelOptions& options)
-      : config_(Checked(config, options.lora)),
+      : config_(CheckedConfig(config, options.lora)),
         options_(options),
-        network_(Deferred(parameters_), config, options) {
+        network_(Deferred(parameters_), config, options),
+        own_{.layers = SavedNetwork(config.layers)} {
     if (options.lora.rank != 0) FreezeAllButAdapters();
     if (options.weights == InitialWeights::kDeferred) return;
     parameters_.Allocate();
@@ -34,71 +52,90 @@ class Transformer {
   const Config& config() const { return config_; }
   const ModelOptions& options() const { return options_; }
   Parameters& parameters() { return parameters_; }
+  const HeadParameters& head() const { return network_.head(); }
 
   Loss Evaluate(Context& ctx, const Batch& batch, const PassOptions& options) {
-    const LossTargets targets = CheckedTargets(batch, options);
-    const Pass pass = Begin(ctx, batch, options);
-    const AnyView hidden = Frame(pass, batch.size()).Keep(config_.hidden);
-    network_.Forward(pass, batch.tokens(), nullptr, network_.top(), hidden);
-    return network_.head().Score(pass, hidden, targets, false, kSkip);
+    return network_.Evaluate(BeginLoss(ctx, batch, options), batch, LossOptionsOf(options),
+                             own_.layers);
   }
 
   Loss LossAndGradient(Context& ctx, const Batch& batch, const PassOptions& options) {
-    const LossTargets targets = CheckedTargets(batch, options);
-    const Pass pass = Begin(ctx, batch, options);
-    const Frame frame(pass, batch.size());
-    const AnyView hidden = frame.Keep(config_.hidden), dhidden = frame.KeepF32(config_.hidden);
-    const size_t lowest = network_.LowestTrained();
-    network_.Forward(pass, batch.tokens(), nullptr, lowest, hidden);
-    const Loss loss = network_.head().Score(pass, hidden, targets, true, Overwrite(dhidden));
-    network_.Backward(pass, dhidden, lowest, kSkip, options.on_gradient);
-    return loss;
+    return network_.LossAndGradient(BeginLoss(ctx, batch, options), batch, LossOptionsOf(options),
+                                    options.on_gradient, own_.layers);
   }
 
+  // Fills `s`, whose memory it reuses.
+  void Apply(const char* op, Context& ctx, Workspace& workspace, const Batch& batch,
+             const AnyConstView* embeddings, const std::optional<Random>& dropout,
+             SavedModel& s) const {
+    if (embeddings != nullptr)
+      CheckHiddenShape(config_, op, {"embeddings", *embeddings}, batch.size());
+    CheckBatch(batch);
+    s.batch = batch;
+    s.dropout = dropout;
+    const Pass pass = PassOver(ctx, workspace, s.batch, dropout, options_.precision);
+    const AnyView hidden =
+        Frame(pass, batch.size()).Keep(config_.hidden, {.type = ElementType::kF32, .dense = true});
+    const size_t lowest = embeddings != nullptr ? 0 : network_.LowestTrained();
+    network_.Forward(pass, s.batch.tokens(), embeddings, lowest, hidden, s.layers);
+    s.hidden_states = hidden;
+    s.once = SingleUse(pass);
+    s.workspace = WorkspaceStamp(workspace);
+    s.network = &network_;
+  }
+
+  void ApplyVJP(const char* op, Context& ctx, Workspace& workspace, const SavedModel& s,
+                AnyConstView dhidden, AnyGradient dembeddings,
+                const GradientListener& listener) const {
+    s.workspace.Check(op, workspace);
+    Require(s.network == &network_ && s.layers.blocks.size() == config_.layers, op,
+            ": this pass was saved by another model, or has been moved from");
+    CheckHiddenShape(config_, op, {"d_hidden", dhidden}, s.batch.size());
+    CheckHiddenShape(config_, op, {"d_embeddings", dembeddings}, s.batch.size());
+    Require(!dembeddings.wanted() || s.layers.lowest == 0, op,
+            ": the embedding is frozen, so d_embeddings needs a Forward from embeddings");
+    Require(network_.Covers(s.layers), op, ": a parameter was unfrozen after the forward pass");
+    s.once.Use(op);
+    network_.Backward(PassOver(ctx, workspace, s.batch, s.dropout, options_.precision),
+                      s.batch.tokens(), s.layers, dhidden, dembeddings, listener);
+  }
+
+  // Apply and ApplyVJP, in the model's own workspace.
   AnyConstView Forward(Context& ctx, const Batch& batch, const AnyConstView* embeddings,
                        const PassOptions& options) {
+    // There is no loss here, but options that do not fit were meant for another batch.
+    CheckLossShapes("Model::Forward", LossOptionsOf(options), RowsOf(batch), config_.vocabulary);
     if (embeddings != nullptr)
-      CheckHiddenShape("Model::Forward", {"embeddings", *embeddings}, batch.size());
-    CheckLossOptions(batch, options);
-    // The pass that awaits its Backward reads the batch that is replaced here.
-    open_.reset();
-    open_batch_ = batch;
-    const Pass pass = Begin(ctx, open_batch_, options);
-    const AnyView hidden = Frame(pass, batch.size()).KeepF32(config_.hidden, RowLayout::kDense);
-    const size_t lowest = embeddings != nullptr ? 0 : network_.LowestTrained();
-    network_.Forward(pass, open_batch_.tokens(), embeddings, lowest, hidden);
-    open_ = OpenPass{options, lowest, HashOfFrozen()};
-    return hidden;
+      CheckHiddenShape(config_, "Model::Forward", {"embeddings", *embeddings}, batch.size());
+    EndOpenPass();
+    Apply("Model::Forward", ctx, workspace_, batch, embeddings, options.dropout, own_);
+    listener_ = options.on_gradient;
+    return own_.hidden_states;
   }
 
   void Backward(Context& ctx, AnyConstView dhidden, AnyGradient dembeddings) {
-    if (!open_)
-      Fail("Model::Backward: it needs a Forward of its own, with no other pass in between");
-    CheckHiddenShape("Model::Backward", {"d_hidden", dhidden}, open_batch_.size());
-    CheckHiddenShape("Model::Backward", {"d_embeddings", dembeddings}, open_batch_.size());
-    Require(!dembeddings.wanted() || open_->lowest == 0,
-            "Model::Backward: the embedding is frozen, so d_embeddings needs a Forward from "
-            "embeddings");
-    Require(HashOfFrozen() == open_->frozen,
-            "Model::Backward: a parameter was frozen or unfrozen after Forward");
-    const OpenPass open = std::move(*open_);
-    open_.reset();
-    network_.Backward(MakePass(ctx, open_batch_, open.options), dhidden, open.lowest, dembeddings,
-                      open.options.on_gradient);
+    Require(own_.network != nullptr,
+            "Model::Backward: it needs a Forward of its own, with no other pass in between");
+    ApplyVJP("Model::Backward", ctx, workspace_, own_, dhidden, dembeddings, listener_);
   }
 
-  void Logits(Context& ctx, AnyConstView hidden, AnyView logits) {
-    CheckAllocated(ctx);
-    network_.head().Logits({ctx, workspace_}, hidden, logits);
+  void Logits(Context& ctx, AnyConstView hidden, AnyView logits) const {
+    CheckAllocated();
+    const ProfileStage stage(ctx, "head");
+    HeadLogits(ctx, head().UnroundedOperands(), hidden, logits);
+  }
+
+  HeadGradients NextHeadGradients() const {
+    return head().Gradients([](Parameter* p) { return p != nullptr ? p->NextGradient() : kSkip; });
   }
 
   void Decode(Context& ctx, Cache& cache, std::span<const std::span<const Token>> tokens,
               AnyView logits);
 
   MemoryPlan PlanMemory(const Context& ctx, BatchLimits limits) {
-    const Needs needs = Rehearse(ctx.threads(), limits);
-    MemoryPlan plan = {0, 0, needs.kept + needs.passing,
-                       needs.scratch.shared + needs.scratch.per_worker * ctx.threads()};
+    const StepNeeds needs = NeedsOf(ctx, limits);
+    MemoryPlan plan = {.activations = needs.kept + needs.passing + needs.temporaries,
+                       .scratch = needs.scratch.shared + needs.scratch.per_worker * ctx.threads()};
     for (const Parameter& parameter : parameters_) {
       plan.weights += parameter.value().bytes();
       plan.gradients += parameter.frozen() ? 0 : parameter.size() * sizeof(float);
@@ -107,123 +144,42 @@ class Transformer {
   }
 
   void Reserve(Context& ctx, BatchLimits limits) {
-    const Needs needs = Rehearse(ctx.threads(), limits);
+    const StepNeeds needs = NeedsOf(ctx, limits);
+    EndOpenPass();
     parameters_.ReserveGradients();
     StateOf(workspace_).kept.Reset(needs.kept);
     StateOf(workspace_).passing.Reset(needs.passing);
+    StateOf(ctx).temporaries.Reset(needs.temporaries);
     StateOf(ctx).Reserve(needs.scratch, ctx.threads());
-    open_batch_.Reserve(limits.tokens);
+    own_.batch.Reserve(limits.tokens);
   }
 
  private:
-  // A Forward that awaits its Backward.
-  struct OpenPass {
-    PassOptions options;
-    size_t lowest;
-    uint64_t frozen;
-  };
-
-  // What Forward saves depends on which parameters are frozen.
-  uint64_t HashOfFrozen() const {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < parameters_.size(); ++i)
-      hash += parameters_[i].frozen() ? Random().Bits(i) : 0;
-    return hash;
+  StepNeeds NeedsOf(const Context& ctx, BatchLimits limits) {
+    own_.network = nullptr;
+    return Rehearse(network_, config_, options_.precision, ctx.threads(), limits, own_.layers);
   }
 
-  struct Needs {
-    size_t kept, passing;
-    ScratchSize scratch;
-  };
-
-  // Walks through the largest step with a context and a workspace that only count.
-  Needs Rehearse(size_t threads, BatchLimits limits) {
-    struct Idle final : Executor {
-      size_t workers() const override { return count; }
-      void Run(size_t /*tasks*/, TaskFunction /*function*/) override {}
-      size_t count = 1;
-    } idle;
-    idle.count = threads;
-    Context ctx({.executor = &idle});
-    StateOf(ctx).planning = true;
-
-    Require(limits.tokens < kMaxBatchTokens, "a batch of ", limits.tokens,
-            " tokens exceeds the limit of ", kMaxBatchTokens - 1);
-    size_t length = std::min(limits.tokens,
-                             limits.sequence_length != 0 ? limits.sequence_length : limits.tokens);
-    if (config_.learned_positions) length = std::min(length, config_.max_positions);
-    const std::vector<Token> sequence(length);
-    Batch batch;
-    while (batch.size() < limits.tokens)
-      batch.Add(std::span(sequence).first(std::min(length, limits.tokens - batch.size())));
-
-    struct Counting {
-      explicit Counting(Arenas& arenas) : used(arenas), real(std::exchange(arenas, Arenas(true))) {}
-      ~Counting() { used = std::move(real); }
-      Arenas& used;
-      Arenas real;
-    } const counting(StateOf(workspace_));
-    LossAndGradient(ctx, batch, {.dropout = Random()});
-    return {counting.used.kept.peak(), counting.used.passing.peak(), StateOf(ctx).scratch};
+  Pass BeginLoss(Context& ctx, const Batch& batch, const PassOptions& options) {
+    CheckTokensAndTargets(config_, batch, options);
+    CheckBatch(batch);
+    EndOpenPass();
+    return PassOver(ctx, workspace_, batch, options.dropout, options_.precision);
   }
 
-  Pass MakePass(Context& ctx, const Batch& batch, const PassOptions& options) {
-    return {ctx,
-            workspace_,
-            batch.segments(),
-            batch.positions(),
-            options.dropout,
-            options_.precision == Precision::kBF16 ? ElementType::kBF16 : ElementType::kF32};
-  }
-
-  Pass Begin(Context& ctx, const Batch& batch, const PassOptions& options) {
-    CheckAllocated(ctx);
-    for (const Segment& segment : batch.segments()) CheckLength(segment.length);
-    open_.reset();
+  void EndOpenPass() {
+    own_.network = nullptr;
     workspace_.Clear();
-    return MakePass(ctx, batch, options);
   }
 
-  // The head checks these too, but only after gradients have been claimed.
-  LossTargets CheckedTargets(const Batch& batch, const PassOptions& options) const {
-    const LossTargets targets = {batch.targets(), {options.token_weights, options.soft_targets}};
-    CheckIndices("Model", "token", batch.tokens(), config_.vocabulary);
-    CheckTargets("Model", targets, RowsOf(batch), config_.vocabulary);
-    return targets;
+  void CheckBatch(const Batch& batch) const {
+    CheckAllocated();
+    for (const Segment& segment : batch.segments()) CheckSequenceLength(config_, segment.length);
   }
 
-  // Forward computes no loss, but options that do not fit were meant for another batch.
-  void CheckLossOptions(const Batch& batch, const PassOptions& options) const {
-    CheckLossShapes("Model::Forward", {options.token_weights, options.soft_targets}, RowsOf(batch),
-                    config_.vocabulary);
-  }
-
-  static Argument RowsOf(const Batch& batch) {
-    return {"the batch", AnyConstView(nullptr, ElementType::kF32, batch.size(), 1, 1)};
-  }
-
-  void CheckHiddenShape(const char* op, const Argument& matrix, size_t rows) const {
-    if (matrix.absent || (matrix.view.rows() == rows && matrix.view.cols() == config_.hidden))
-      return;
-    Fail(op, ": ", matrix.Describe(), " but must be [", rows, ", ", config_.hidden, "]");
-  }
-
-  void CheckLength(size_t length) const {
-    Require(!config_.learned_positions || length <= config_.max_positions, "a sequence of ", length,
-            " tokens exceeds the model's ", config_.max_positions, " learned positions");
-  }
-
-  void CheckAllocated(Context& ctx) const {
-    Require(parameters_.allocated() || StateOf(ctx).planning,
+  void CheckAllocated() const {
+    Require(parameters_.allocated(),
             "the model's weights are deferred; call parameters().Allocate() first");
-  }
-
-  static Config Checked(const Config& config, const LoraOptions& lora) {
-    if (const char* fault = ConfigFault(config)) Fail("the model's config is not valid: ", fault);
-    Require(lora.rank <= kMaxDimension && IsFinite(lora.alpha),
-            "LoRA: the rank or alpha is out of range");
-    CheckDropout("LoRA", {lora.dropout});
-    return config;
   }
 
   static Parameters& Deferred(Parameters& parameters) {
@@ -246,20 +202,19 @@ class Transformer {
     if (!unused.empty()) Fail("LoRA: no linear layer's name matches '", unused[0], "'");
   }
 
-  static constexpr size_t kMaxBatchTokens = size_t{1} << 24;
-
   Config config_;
   ModelOptions options_;
   Parameters parameters_;
   Network network_;
+  // For the calls that are given no workspace.
   Workspace workspace_;
-  Batch open_batch_;
-  std::optional<OpenPass> open_;
+  SavedModel own_;
+  GradientListener listener_;
 };
 
 inline void Transformer::Decode(Context& ctx, Cache& cache,
                                 std::span<const std::span<const Token>> tokens, AnyView logits) {
-  CheckAllocated(ctx);
+  CheckAllocated();
   Require(cache.config_ == config_, "Model::Decode: the cache was made for another config");
   Require(tokens.size() == cache.sequences() && logits.rows() == cache.sequences() &&
               logits.cols() == config_.vocabulary,
@@ -270,16 +225,19 @@ inline void Transformer::Decode(Context& ctx, Cache& cache,
     const size_t length = cache.length(s) + tokens[s].size();
     Require(length <= cache.capacity(), "Model::Decode: ", length,
             " tokens exceed the cache's capacity of ", cache.capacity());
-    CheckLength(length);
+    CheckSequenceLength(config_, length);
     CheckIndices("Model::Decode", "token", tokens[s], config_.vocabulary);
   }
-  open_.reset();
-  workspace_.Clear();
+  EndOpenPass();
 
   Cache::Step& step = cache.BeginStep(tokens);
-  const Pass pass = {ctx, workspace_, step.queries, step.positions, {}, cache.options_.activations};
-  const AnyView stream =
-      network_.Decode(pass, step.tokens, {nullptr, cache.lengths_, step.keys}, cache.layers_);
+  const Pass pass = {.ctx = ctx,
+                     .workspace = workspace_,
+                     .segments = step.queries,
+                     .positions = step.positions,
+                     .activations = cache.options_.activations};
+  const AnyView stream = network_.Decode(
+      pass, step.tokens, {.lengths = cache.lengths_, .keys = step.keys}, cache.layers_);
 
   // Each run of neighbouring sequences that have new tokens shares one product with the head.
   const AnyView hidden = Frame(pass, tokens.size()).KeepF32(config_.hidden);
@@ -288,11 +246,10 @@ inline void Transformer::Decode(Context& ctx, Cache& cache,
       first = s + 1;
       continue;
     }
-    network_.norm().Forward(pass, stream.Rows(step.queries[s].end() - 1, 1), hidden.Rows(s, 1));
+    network_.norm().Apply(pass, stream.Rows(step.queries[s].end() - 1, 1), hidden.Rows(s, 1));
     cache.lengths_[s] += tokens[s].size();
     if (s + 1 == tokens.size() || tokens[s + 1].empty())
-      network_.head().Logits(pass, hidden.Rows(first, s + 1 - first),
-                             logits.Rows(first, s + 1 - first));
+      Logits(ctx, hidden.Rows(first, s + 1 - first), logits.Rows(first, s + 1 - first));
   }
 }
 

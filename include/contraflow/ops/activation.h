@@ -36,7 +36,8 @@ void Activate(Runner auto&& ctx, Activation f, const Input auto& x, Output auto&
   constexpr auto kPass = detail::ActivationPass::kPlain;
   const char* op = detail::NameOf(f, kPass);
   CONTRAFLOW_CHECK_SHAPE(op, y, x);
-  detail::LaunchPointwise(ctx, op, detail::ActivationArgs{{{x}, {Overwrite(y)}}, f, kPass});
+  detail::LaunchPointwise(ctx, op,
+                          detail::ActivationArgs{{.in = {x}, .out = {Overwrite(y)}}, f, kPass});
 }
 
 void ActivateVJP(Runner auto&& ctx, Activation f, const Input auto& x, const Input auto& dy,
@@ -45,7 +46,7 @@ void ActivateVJP(Runner auto&& ctx, Activation f, const Input auto& x, const Inp
   const char* op = detail::NameOf(f, kPass);
   CONTRAFLOW_CHECK_SHAPE(op, dy, x);
   CONTRAFLOW_CHECK_SHAPE(op, dx, x);
-  detail::LaunchPointwise(ctx, op, detail::ActivationArgs{{{x, dy}, {dx}}, f, kPass});
+  detail::LaunchPointwise(ctx, op, detail::ActivationArgs{{.in = {x, dy}, .out = {dx}}, f, kPass});
 }
 
 void GatedActivate(Runner auto&& ctx, Activation f, const Input auto& a, const Input auto& b,
@@ -54,7 +55,8 @@ void GatedActivate(Runner auto&& ctx, Activation f, const Input auto& a, const I
   const char* op = detail::NameOf(f, kPass);
   CONTRAFLOW_CHECK_SHAPE(op, b, a);
   CONTRAFLOW_CHECK_SHAPE(op, y, a);
-  detail::LaunchPointwise(ctx, op, detail::ActivationArgs{{{a, b}, {Overwrite(y)}}, f, kPass});
+  detail::LaunchPointwise(ctx, op,
+                          detail::ActivationArgs{{.in = {a, b}, .out = {Overwrite(y)}}, f, kPass});
 }
 
 void GatedActivateVJP(Runner auto&& ctx, Activation f, const Input auto& a, const Input auto& b,
@@ -65,7 +67,8 @@ void GatedActivateVJP(Runner auto&& ctx, Activation f, const Input auto& a, cons
   CONTRAFLOW_CHECK_SHAPE(op, dy, a);
   CONTRAFLOW_CHECK_SHAPE(op, da, a);
   CONTRAFLOW_CHECK_SHAPE(op, db, a);
-  detail::LaunchPointwise(ctx, op, detail::ActivationArgs{{{a, b, dy}, {da, db}}, f, kPass});
+  detail::LaunchPointwise(ctx, op,
+                          detail::ActivationArgs{{.in = {a, b, dy}, .out = {da, db}}, f, kPass});
 }
 
 // The same by name.

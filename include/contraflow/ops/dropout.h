@@ -12,14 +12,15 @@ namespace contraflow {
 void Dropout(Runner auto&& ctx, const DropoutMask& mask, const Input auto& x, Output auto&& y) {
   CONTRAFLOW_CHECK_SHAPE("Dropout", y, x);
   detail::CheckDropout("Dropout", mask);
-  detail::LaunchPointwise(ctx, "Dropout", detail::DropoutArgs{{{x}, {Overwrite(y)}}, mask});
+  detail::LaunchPointwise(ctx, "Dropout",
+                          detail::DropoutArgs{{.in = {x}, .out = {Overwrite(y)}}, mask});
 }
 
 void DropoutVJP(Runner auto&& ctx, const DropoutMask& mask, const Input auto& dy,
                 GradientOutput auto dx) {
   CONTRAFLOW_CHECK_SHAPE("DropoutVJP", dx, dy);
   detail::CheckDropout("DropoutVJP", mask);
-  detail::LaunchPointwise(ctx, "DropoutVJP", detail::DropoutArgs{{{dy}, {dx}}, mask});
+  detail::LaunchPointwise(ctx, "DropoutVJP", detail::DropoutArgs{{.in = {dy}, .out = {dx}}, mask});
 }
 
 }  // namespace contraflow

@@ -27,14 +27,15 @@ void LaunchPointwise(Runner auto& ctx, const char* op, const Args& args) {
 // y = x, rounded to nearest even if y is narrower.
 void Copy(Runner auto&& ctx, const Input auto& x, Output auto&& y) {
   CONTRAFLOW_CHECK_SHAPE("Copy", y, x);
-  detail::LaunchPointwise(ctx, "Copy",
-                          detail::ArithmeticArgs{{{x}, {Overwrite(y)}}, detail::Arithmetic::kCopy});
+  detail::LaunchPointwise(
+      ctx, "Copy",
+      detail::ArithmeticArgs{{.in = {x}, .out = {Overwrite(y)}}, detail::Arithmetic::kCopy});
 }
 
 void CopyVJP(Runner auto&& ctx, const Input auto& dy, GradientOutput auto dx) {
   CONTRAFLOW_CHECK_SHAPE("CopyVJP", dx, dy);
-  detail::LaunchPointwise(ctx, "CopyVJP",
-                          detail::ArithmeticArgs{{{dy}, {dx}}, detail::Arithmetic::kCopy});
+  detail::LaunchPointwise(
+      ctx, "CopyVJP", detail::ArithmeticArgs{{.in = {dy}, .out = {dx}}, detail::Arithmetic::kCopy});
 }
 
 // y = factor * x
@@ -42,13 +43,15 @@ void Scale(Runner auto&& ctx, float factor, const Input auto& x, Output auto&& y
   CONTRAFLOW_CHECK_SHAPE("Scale", y, x);
   detail::LaunchPointwise(
       ctx, "Scale",
-      detail::ArithmeticArgs{{{x}, {Overwrite(y)}}, detail::Arithmetic::kScale, factor});
+      detail::ArithmeticArgs{
+          {.in = {x}, .out = {Overwrite(y)}}, detail::Arithmetic::kScale, factor});
 }
 
 void ScaleVJP(Runner auto&& ctx, float factor, const Input auto& dy, GradientOutput auto dx) {
   CONTRAFLOW_CHECK_SHAPE("ScaleVJP", dx, dy);
-  detail::LaunchPointwise(ctx, "ScaleVJP",
-                          detail::ArithmeticArgs{{{dy}, {dx}}, detail::Arithmetic::kScale, factor});
+  detail::LaunchPointwise(
+      ctx, "ScaleVJP",
+      detail::ArithmeticArgs{{.in = {dy}, .out = {dx}}, detail::Arithmetic::kScale, factor});
 }
 
 // y = a + b
@@ -56,15 +59,17 @@ void Add(Runner auto&& ctx, const Input auto& a, const Input auto& b, Output aut
   CONTRAFLOW_CHECK_SHAPE("Add", b, a);
   CONTRAFLOW_CHECK_SHAPE("Add", y, a);
   detail::LaunchPointwise(
-      ctx, "Add", detail::ArithmeticArgs{{{a, b}, {Overwrite(y)}}, detail::Arithmetic::kAdd});
+      ctx, "Add",
+      detail::ArithmeticArgs{{.in = {a, b}, .out = {Overwrite(y)}}, detail::Arithmetic::kAdd});
 }
 
 void AddVJP(Runner auto&& ctx, const Input auto& dy, GradientOutput auto da,
             GradientOutput auto db) {
   CONTRAFLOW_CHECK_SHAPE("AddVJP", da, dy);
   CONTRAFLOW_CHECK_SHAPE("AddVJP", db, dy);
-  detail::LaunchPointwise(ctx, "AddVJP",
-                          detail::ArithmeticArgs{{{dy}, {da, db}}, detail::Arithmetic::kAddVJP});
+  detail::LaunchPointwise(
+      ctx, "AddVJP",
+      detail::ArithmeticArgs{{.in = {dy}, .out = {da, db}}, detail::Arithmetic::kAddVJP});
 }
 
 // y = a * b
@@ -73,7 +78,7 @@ void Multiply(Runner auto&& ctx, const Input auto& a, const Input auto& b, Outpu
   CONTRAFLOW_CHECK_SHAPE("Multiply", y, a);
   detail::LaunchPointwise(
       ctx, "Multiply",
-      detail::ArithmeticArgs{{{a, b}, {Overwrite(y)}}, detail::Arithmetic::kMultiply});
+      detail::ArithmeticArgs{{.in = {a, b}, .out = {Overwrite(y)}}, detail::Arithmetic::kMultiply});
 }
 
 void MultiplyVJP(Runner auto&& ctx, const Input auto& a, const Input auto& b, const Input auto& dy,
@@ -82,9 +87,9 @@ void MultiplyVJP(Runner auto&& ctx, const Input auto& a, const Input auto& b, co
   CONTRAFLOW_CHECK_SHAPE("MultiplyVJP", dy, a);
   CONTRAFLOW_CHECK_SHAPE("MultiplyVJP", da, a);
   CONTRAFLOW_CHECK_SHAPE("MultiplyVJP", db, a);
-  detail::LaunchPointwise(
-      ctx, "MultiplyVJP",
-      detail::ArithmeticArgs{{{a, b, dy}, {da, db}}, detail::Arithmetic::kMultiplyVJP});
+  detail::LaunchPointwise(ctx, "MultiplyVJP",
+                          detail::ArithmeticArgs{{.in = {a, b, dy}, .out = {da, db}},
+                                                 detail::Arithmetic::kMultiplyVJP});
 }
 
 }  // namespace contraflow

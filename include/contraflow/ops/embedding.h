@@ -4,7 +4,6 @@
 #ifndef CONTRAFLOW_OPS_EMBEDDING_H_
 #define CONTRAFLOW_OPS_EMBEDDING_H_
 
-#include <concepts>
 #include <cstddef>
 #include <span>
 
@@ -43,9 +42,8 @@ void LookupVJP(Runner auto& ctx, const char* op, const char* what, const Embeddi
 
 }  // namespace detail
 
-void Embedding(Runner auto&& ctx, const std::convertible_to<Weights> auto& table,
-               std::span<const Token> tokens, Output auto&& y,
-               const EmbeddingOptions& options = {}) {
+void Embedding(Runner auto&& ctx, const WeightInput auto& table, std::span<const Token> tokens,
+               Output auto&& y, const EmbeddingOptions& options = {}) {
   CONTRAFLOW_CHECK_EXTENT("Embedding", Cols, y, Cols, table);
   detail::Lookup(ctx, "Embedding", "token",
                  {.table = table, .tokens = tokens, .y = Overwrite(y), .scale = options.scale});
@@ -59,7 +57,7 @@ void EmbeddingVJP(Runner auto&& ctx, std::span<const Token> tokens, const Input 
 }
 
 // x[t] += table[positions[t]]
-void AddPositions(Runner auto&& ctx, const std::convertible_to<Weights> auto& table,
+void AddPositions(Runner auto&& ctx, const WeightInput auto& table,
                   std::span<const int32_t> positions, Output auto&& x) {
   CONTRAFLOW_CHECK_EXTENT("AddPositions", Cols, x, Cols, table);
   detail::Lookup(ctx, "AddPositions", "position",

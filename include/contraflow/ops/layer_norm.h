@@ -29,7 +29,7 @@ void LayerNorm(Runner auto&& ctx, const Input auto& gain, const Input auto& bias
   detail::CheckAliasing(ctx, "LayerNorm", {{"y", y}}, {{"gain", gain}, {"bias", bias}},
                         {{"part of x", x}});
   Launch(ctx, "LayerNorm",
-         detail::NormArgs{{gain, x, true, 0, options.epsilon},
+         detail::NormArgs{{.gain = gain, .x = x, .centred = true, .epsilon = options.epsilon},
                           bias,
                           y,
                           AnyView(mean).As<float>().data(),
@@ -52,7 +52,7 @@ void LayerNormVJP(Runner auto&& ctx, const Input auto& gain, const Input auto& x
                         {{"gain", gain}, {"mean", mean}, {"inverse_deviation", inverse_deviation}},
                         {{"part of x", x}, {"part of dy", dy}});
   Launch(ctx, "LayerNormVJP",
-         detail::NormVJPArgs{{gain, x, true, 0, 0},
+         detail::NormVJPArgs{{.gain = gain, .x = x, .centred = true},
                              dy,
                              dgain,
                              dbias,

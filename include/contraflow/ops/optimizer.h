@@ -71,10 +71,16 @@ void AdamWUpdate(Runner auto&& ctx, std::span<const UpdateSlot> slots, const Ada
     return 1 - std::pow(beta, static_cast<double>(step.step));
   };
   Launch(ctx, "AdamWUpdate",
-         detail::AdamWArgs{slots, step.learning_rate, step.beta1, step.beta2, step.epsilon,
-                           step.weight_decay, step.gradient_scale,
-                           static_cast<float>(1 / correction(step.beta1)),
-                           static_cast<float>(1 / std::sqrt(correction(step.beta2)))});
+         detail::AdamWArgs{
+             .slots = slots,
+             .learning_rate = step.learning_rate,
+             .beta1 = step.beta1,
+             .beta2 = step.beta2,
+             .epsilon = step.epsilon,
+             .weight_decay = step.weight_decay,
+             .gradient_scale = step.gradient_scale,
+             .first_correction = static_cast<float>(1 / correction(step.beta1)),
+             .root_second_correction = static_cast<float>(1 / std::sqrt(correction(step.beta2)))});
 }
 
 // As torch.optim.SGD: m = momentum m + g + decay w, and w = w - rate m. Without momentum the slots
@@ -82,8 +88,11 @@ void AdamWUpdate(Runner auto&& ctx, std::span<const UpdateSlot> slots, const Ada
 void SgdUpdate(Runner auto&& ctx, std::span<const UpdateSlot> slots, const SgdStep& step) {
   detail::CheckSlots("SgdUpdate", slots, step.momentum != 0 ? 1 : 0);
   Launch(ctx, "SgdUpdate",
-         detail::SgdArgs{slots, step.learning_rate, step.momentum, step.weight_decay,
-                         step.gradient_scale});
+         detail::SgdArgs{.slots = slots,
+                         .learning_rate = step.learning_rate,
+                         .momentum = step.momentum,
+                         .weight_decay = step.weight_decay,
+                         .gradient_scale = step.gradient_scale});
 }
 
 }  // namespace contraflow

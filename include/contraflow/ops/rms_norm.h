@@ -15,14 +15,23 @@ struct RMSNormOptions {
   bool unit_offset = false;  // the gain is 1 + w, as in Gemma
 };
 
+namespace detail {
+
+inline NormShape RMSNormShape(AnyConstView w, AnyConstView x, const RMSNormOptions& options) {
+  return {.gain = w,
+          .x = x,
+          .gain_offset = options.unit_offset ? 1.0f : 0.0f,
+          .epsilon = options.epsilon};
+}
+
+}  // namespace detail
+
 void RMSNorm(Runner auto&& ctx, const Input auto& w, const Input auto& x, Output auto&& y,
              const RMSNormOptions& options = {}) {
   CONTRAFLOW_CHECK_VECTOR("RMSNorm", w, Cols, x);
   CONTRAFLOW_CHECK_SHAPE("RMSNorm", y, x);
   detail::CheckAliasing(ctx, "RMSNorm", {{"y", y}}, {{"w", w}}, {{"part of x", x}});
-  Launch(
-      ctx, "RMSNorm",
-      detail::NormArgs{{w, x, false, options.unit_offset ? 1.0f : 0.0f, options.epsilon}, {}, y});
+  Launch(ctx, "RMSNorm", detail::NormArgs{detail::RMSNormShape(w, x, options), /*bias=*/{}, y});
 }
 
 void RMSNormVJP(Runner auto&& ctx, const Input auto& w, const Input auto& x, const Input auto& dy,
@@ -37,8 +46,7 @@ void RMSNormVJP(Runner auto&& ctx, const Input auto& w, const Input auto& x, con
   detail::CheckAliasing(ctx, "RMSNormVJP", {{"dx", dx}}, {{"w", w}},
                         {{"part of x", x}, {"part of dy", dy}});
   Launch(ctx, "RMSNormVJP",
-         detail::NormVJPArgs{
-             {w, x, false, options.unit_offset ? 1.0f : 0.0f, options.epsilon}, dy, dw, kSkip, dx});
+         detail::NormVJPArgs{detail::RMSNormShape(w, x, options), dy, dw, kSkip, dx});
 }
 
 }  // namespace contraflow

@@ -36,13 +36,15 @@ void Rotate(Runner auto& ctx, const char* op, RopeArgs args) {
 void Rope(Runner auto&& ctx, std::span<const int32_t> positions, const Input auto& x,
           Output auto&& y, const RopeOptions& options = {}) {
   CONTRAFLOW_CHECK_SHAPE("Rope", y, x);
-  detail::Rotate(ctx, "Rope", {x, positions, Overwrite(y), options, false});
+  detail::Rotate(ctx, "Rope",
+                 {.x = x, .positions = positions, .y = Overwrite(y), .options = options});
 }
 
 void RopeVJP(Runner auto&& ctx, std::span<const int32_t> positions, const Input auto& dy,
              GradientOutput auto dx, const RopeOptions& options = {}) {
   CONTRAFLOW_CHECK_SHAPE("RopeVJP", dx, dy);
-  detail::Rotate(ctx, "RopeVJP", {dy, positions, dx, options, true});
+  detail::Rotate(ctx, "RopeVJP",
+                 {.x = dy, .positions = positions, .y = dx, .options = options, .backwards = true});
 }
 
 }  // namespace contraflow

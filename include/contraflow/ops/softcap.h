@@ -11,10 +11,11 @@ void Softcap(Runner auto&& ctx, float cap, const Input auto& x, Output auto&& y)
   CONTRAFLOW_CHECK_SHAPE("Softcap", y, x);
   detail::Require(IsFinite(cap) && cap > 0, "Softcap: the cap must be finite and positive, not ",
                   cap);
-  detail::LaunchPointwise(
-      ctx, "Softcap",
-      detail::ActivationArgs{
-          {{x}, {Overwrite(y)}}, Activation::kTanh, detail::ActivationPass::kPlain, cap});
+  detail::LaunchPointwise(ctx, "Softcap",
+                          detail::ActivationArgs{{.in = {x}, .out = {Overwrite(y)}},
+                                                 Activation::kTanh,
+                                                 detail::ActivationPass::kPlain,
+                                                 cap});
 }
 
 void SoftcapVJP(Runner auto&& ctx, float cap, const Input auto& x, const Input auto& dy,
@@ -26,7 +27,7 @@ void SoftcapVJP(Runner auto&& ctx, float cap, const Input auto& x, const Input a
   detail::LaunchPointwise(
       ctx, "SoftcapVJP",
       detail::ActivationArgs{
-          {{x, dy}, {dx}}, Activation::kTanh, detail::ActivationPass::kPlainVJP, cap});
+          {.in = {x, dy}, .out = {dx}}, Activation::kTanh, detail::ActivationPass::kPlainVJP, cap});
 }
 
 }  // namespace contraflow

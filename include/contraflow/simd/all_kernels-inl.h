@@ -13,7 +13,7 @@
 #include "contraflow/simd/attention/additive_attention-inl.h"
 #include "contraflow/simd/attention/attention-inl.h"
 #include "contraflow/simd/attention/attention_slices-inl.h"
-#include "contraflow/simd/products/head_loss-inl.h"
+#include "contraflow/simd/products/head-inl.h"
 #include "contraflow/simd/products/products-inl.h"
 #include "contraflow/simd/rows/embedding-inl.h"
 #include "contraflow/simd/rows/norm-inl.h"

@@ -2,12 +2,23 @@
 //
 // There is no include guard. A host that runs hwy/foreach_target.h includes us in each of its
 // rounds, and the work must wait for the last one, where HWY_ONCE is set.
+//
+// Highway supports one such loop in a file, over all of its targets and before hwy/highway.h. A
+// header must follow whatever its host did first, and we skip targets without changing the host's.
+// Both take Highway's private include guards, so only the versions that were tested are accepted.
 
 #include "contraflow/core/targets.h"
 #include "hwy/highway.h"
 
 #if HWY_ONCE && !defined(CONTRAFLOW_DETAIL_KERNELS_BUILT)
 #define CONTRAFLOW_DETAIL_KERNELS_BUILT
+
+// cmake/Dependencies.cmake has the same range.
+#if !(HWY_MAJOR == 1 && HWY_MINOR >= 2 && HWY_MINOR <= 4) && \
+    !defined(CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY)
+#error \
+    "Contraflow relies on Highway's private include guards, and was tested only with Highway 1.2 to 1.4. Use one of those, or define CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY to try this one."
+#endif
 
 #if !defined(CONTRAFLOW_DETAIL_HOST_BUILDS_KERNELS)
 

@@ -5,26 +5,29 @@
 #define CONTRAFLOW_SIMD_LAUNCH_H_
 
 #include <chrono>
-#include <type_traits>
+#include <cstddef>
 
 #include "contraflow/core/context.h"
+#include "contraflow/core/runner.h"
 #include "contraflow/simd/args/common.h"
 #include "contraflow/simd/dispatch.h"
 
-namespace contraflow {
+namespace contraflow::detail {
 
-// What an op runs on: a Context, or one bound to a target by simd/kernels-inl.h.
-template <class T>
-concept Runner = std::is_convertible_v<T&, Context&>;
-
-namespace detail {
+// Prefetchers run on past the end of a buffer, and would fetch lines that the next worker writes.
+constexpr ScratchSize WithWorkersApart(ScratchSize size, size_t workers) {
+  constexpr size_t kPage = 4096;
+  if (workers > 1 && size.per_worker != 0) size.per_worker += kPage;
+  return size;
+}
 
 template <class Args>
 void LaunchWith(void (*kernel)(Context&, const Args&), Context& ctx, const char* op,
                 const Args& args) {
   using Clock = std::chrono::steady_clock;
   ContextState& state = StateOf(ctx);
-  state.Reserve(args.scratch(ctx.threads()), ctx.threads());
+  state.declared_scratch = args.scratch(ctx.threads());
+  state.Reserve(WithWorkersApart(state.declared_scratch, ctx.threads()), ctx.threads());
   if (state.planning) return;
   const KernelFloatMode mode;
   if (state.profile == nullptr) return kernel(ctx, args);
@@ -37,7 +40,7 @@ void LaunchWith(void (*kernel)(Context&, const Args&), Context& ctx, const char*
 }
 
 // Ops find this through its arguments.
-template <class R, class Args>
+template <Runner R, class Args>
 void Launch(R& runner, const char* op, const Args& args) {
   if constexpr (requires { typename R::Kernels; }) {
     LaunchWith(&R::Kernels::template Run<Args>, runner, op, args);
@@ -46,7 +49,6 @@ void Launch(R& runner, const char* op, const Args& args) {
   }
 }
 
-}  // namespace detail
-}  // namespace contraflow
+}  // namespace contraflow::detail
 
 #endif  // CONTRAFLOW_SIMD_LAUNCH_H_

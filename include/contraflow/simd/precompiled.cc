@@ -25,6 +25,7 @@ template void Dispatch(Context&, const CrossEntropyArgs&);
 template void Dispatch(Context&, const DropoutArgs&);
 template void Dispatch(Context&, const EmbeddingArgs&);
 template void Dispatch(Context&, const EmbeddingVJPArgs&);
+template void Dispatch(Context&, const HeadLogitsVJPArgs&);
 template void Dispatch(Context&, const HeadLossArgs&);
 template void Dispatch(Context&, const NormArgs&);
 template void Dispatch(Context&, const NormVJPArgs&);

@@ -28,16 +28,17 @@ inline BatchLimits CheckedLimits(const AnyModel& model, BatchLimits limits) {
   return limits;
 }
 
-// The options that decide a model's results. Checkpoints store these names, so none may change.
-inline std::map<std::string, std::string> SettingsOf(const ModelOptions& options) {
-  const LoraOptions& lora = options.lora;
-  return {{"precision", options.precision == Precision::kF32 ? "f32" : "bf16"},
-          {"lora_rank", ExactText(lora.rank)},
-          {"lora_scale", ExactText(lora.rank != 0 ? lora.scale() : 1)},
-          {"lora_dropout", ExactText(lora.dropout)}};
-}
-
 }  // namespace detail
+
+// The options that decide a model's results, for Objective::settings or a Checkpoint. Checkpoints
+// store these names, so none may change.
+inline std::map<std::string, std::string> ModelSettings(const AnyModel& model) {
+  const LoraOptions& lora = model.options().lora;
+  return {{"precision", detail::PrecisionName(model.options().precision)},
+          {"lora_rank", detail::ExactText(lora.rank)},
+          {"lora_scale", detail::ExactText(lora.rank != 0 ? lora.scale() : 1)},
+          {"lora_dropout", detail::ExactText(lora.dropout)}};
+}
 
 class NextTokenObjective : public Objective {
  public:
@@ -63,9 +64,7 @@ class NextTokenObjective : public Objective {
   uint64_t batches_per_epoch() const override { return data_.batches_per_epoch(); }
   size_t tokens_in_batch() const override { return batch_.size(); }
   uint64_t fingerprint() const override { return data_.fingerprint(); }
-  std::map<std::string, std::string> settings() const override {
-    return detail::SettingsOf(model_.options());
-  }
+  std::map<std::string, std::string> settings() const override { return ModelSettings(model_); }
 
  private:
   AnyModel& model_;

@@ -6,8 +6,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <numeric>
+#include <set>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "contraflow/core/context.h"
@@ -107,22 +110,21 @@ std::vector<double> TimeEach(Context& ctx, const TimingOptions& options, const S
 // that the mask lets through. Recomputation does not count.
 inline double StepFlops(const AnyModel& model, size_t sequences, size_t length) {
   const Config& config = model.config();
-  const auto tokens = static_cast<double>(length);
+  std::set<std::string_view> products = {"*_proj*.weight", "lm_head"};
+  if (config.tied_head) products.insert("embed_tokens");
   double flops = 0;
-  for (const Parameter& parameter : model.parameters()) {
-    const auto named = [&](const char* pattern) { return NameMatches(pattern, parameter.name()); };
-    const bool multiplies = named("*_proj*.weight") || named("recurrent.linear_*.weight") ||
-                            named("recurrent.*_gate.weight") || named("lm_head") ||
-                            (config.tied_head && named("embed_tokens"));
-    if (!multiplies) continue;
-    flops += (parameter.frozen() ? 4 : 6) * static_cast<double>(parameter.size()) * tokens;
-  }
   for (const Mixer mixer : std::span(config.mixers).first(config.layers)) {
-    if (mixer == Mixer::kRecurrent) continue;
-    const auto reach = static_cast<double>(
-        mixer == Mixer::kLocalAttention ? std::min(config.window, length) : length);
-    const double pairs = reach * (reach + 1) / 2 + (tokens - reach) * reach;
-    flops += 12 * static_cast<double>(config.heads * config.head_size) * pairs;
+    detail::VisitMixer(mixer, [&]<class Kind>(Kind kind) {
+      products.insert(std::begin(Kind::kProductWeights), std::end(Kind::kProductWeights));
+      flops += kind.MixingFlops(config, length);
+    });
+  }
+  for (const Parameter& parameter : model.parameters()) {
+    const auto named = [&](std::string_view pattern) {
+      return NameMatches(pattern, parameter.name());
+    };
+    if (std::ranges::any_of(products, named))
+      flops += (parameter.frozen() ? 4 : 6) * static_cast<double>(parameter.size() * length);
   }
   return flops * static_cast<double>(sequences);
 }

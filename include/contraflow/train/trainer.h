@@ -209,6 +209,10 @@ class Trainer {
     objective_.Reserve(ctx);
     if (validation_ != nullptr) {
       validation_->batches_per_epoch();  // if it has none, that must not end the run later
+      detail::Require(
+          validation_ != &objective_ || objective_.figures().empty(),
+          "Trainer: validation would overwrite the step's figures; give it an objective "
+          "of its own");
       validation_->Reserve(ctx);
     }
     parameters.ReserveGradients();

@@ -81,7 +81,8 @@ class Loader {
     for (Parameter& parameter : model.parameters()) {
       if (!parameter.frozen() && !frozen.contains(parameter.name())) continue;
       const auto source = sources_.find(parameter.name());
-      parameter.Freeze(source != sources_.end() ? source->second.type() : parameter.value().type());
+      parameter.Freeze(source != sources_.end() ? source->second.type()
+                                                : ValueOf(&parameter).type());
     }
     OriginAccess::Set(model, folder_, std::move(origin));
   }

@@ -76,9 +76,12 @@ class TensorNames {
         return {name, {cols, 1, rows}, 1};
       case TensorLayout::kBlockWeights:
         return {name, {blocks_, cols, rows / blocks_}, blocks_};
-      default:
-        return {name, {rows, cols}};
+      case TensorLayout::kPlain:
+      case TensorLayout::kVector:
+      case TensorLayout::kBlockBias:
+        break;
     }
+    return {name, {rows, cols}};
   }
 
   // PEFT keeps A and B as we do, even beside a transposed weight, and always with the prefix.

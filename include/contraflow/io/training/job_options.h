@@ -42,7 +42,7 @@ struct JobOptions {
   float final_rate_share = Schedule().final_share;
   OptimizerOptions optimizer = {};
 
-  // 0: at the end only. Absent: up to ten times, as far as that costs a tenth of the time.
+  // 0: at the end only. Absent: ten times, or fewer if that would take over a tenth of the time.
   std::optional<uint64_t> validate_every = {};
   uint64_t validation_batches = 0;  // 0: all
 

@@ -43,15 +43,16 @@ constexpr size_t RowsPerTask(size_t rows, size_t cols, size_t workers) {
   return std::max(RowsPerTask(cols), rows / (8 * workers));
 }
 
-// Sums down columns take longer runs of rows, to keep their partial sums few.
+// Sums down columns take longer runs of rows, to keep their partial sums to about this many.
+inline constexpr size_t kPartialSums = 256;
+
 constexpr size_t RowsPerPartialSum(size_t rows, size_t cols) {
-  return std::max({RowsPerTask(cols), size_t{16}, rows / 256});
+  return std::max({RowsPerTask(cols), size_t{16}, rows / kPartialSums});
 }
 
-constexpr size_t PartialSumBytes(size_t rows, size_t cols) {
-  // No fewer for more rows, so that a plan covers every smaller batch.
-  return BytesFor<float>(std::min<size_t>(DivideUp(rows, RowsPerPartialSum(0, cols)), 2 * 256) *
-                         cols);
+// The most partial sums that any batch of up to `rows` rows has.
+constexpr size_t MostPartialSums(size_t rows, size_t cols) {
+  return std::min(DivideUp(rows, RowsPerPartialSum(0, cols)), 2 * kPartialSums);
 }
 
 // Columns for one task of a kernel that walks down them.

@@ -3,19 +3,20 @@
 #ifndef CONTRAFLOW_SIMD_ARGS_NORM_H_
 #define CONTRAFLOW_SIMD_ARGS_NORM_H_
 
+#include <algorithm>
 #include <cstddef>
-#include <span>
 
 #include "contraflow/simd/args/common.h"
+#include "contraflow/simd/args/pointwise.h"
 
 namespace contraflow::detail {
 
 struct NormShape {
   AnyConstView gain;
   AnyConstView x;
-  bool centred;  // LayerNorm
-  float gain_offset;
-  float epsilon;
+  bool centred = false;  // LayerNorm
+  float gain_offset = 0;
+  float epsilon = 0;
 };
 
 struct NormArgs : NormShape {
@@ -25,8 +26,18 @@ struct NormArgs : NormShape {
   float* mean = nullptr;
   float* inverse_deviation = nullptr;
 
+  struct Shared {
+    Shared(ScratchCursor& cursor, const NormShape& shape)
+        : gain(cursor.Take(shape.x.cols())), bias(cursor.Take(shape.x.cols())) {}
+    float *gain, *bias;
+  };
+  struct Worker {
+    Worker(ScratchCursor& cursor, const NormShape& shape) : row(cursor.Take(shape.x.cols())) {}
+    float* row;
+  };
+
   ScratchSize scratch(size_t /*workers*/) const {
-    return {2 * BytesFor<float>(x.cols()), 2 * BytesFor<float>(x.cols())};
+    return {.shared = BytesOf<Shared>(*this), .per_worker = BytesOf<Worker>(*this)};
   }
   Work work() const { return Traffic({x, y}); }
 };
@@ -37,9 +48,24 @@ struct NormVJPArgs : NormShape {
   const float* mean = nullptr;
   const float* inverse_deviation = nullptr;
 
+  size_t partial_sum_floats() const { return MostPartialSums(x.rows(), x.cols()) * x.cols(); }
+
+  struct Shared {
+    Shared(ScratchCursor& cursor, const NormVJPArgs& args)
+        : gain(cursor.Take(args.x.cols())),
+          dgains(cursor.Take(args.partial_sum_floats())),
+          dbiases(cursor.Take(args.partial_sum_floats())) {}
+    float *gain, *dgains, *dbiases;
+  };
+  struct Worker {
+    Worker(ScratchCursor& cursor, const NormShape& shape)
+        : row(cursor.Take(shape.x.cols())), dy(cursor.Take(shape.x.cols())) {}
+    float *row, *dy;
+  };
+
   ScratchSize scratch(size_t /*workers*/) const {
-    return {BytesFor<float>(x.cols()) + 2 * PartialSumBytes(x.rows(), x.cols()),
-            4 * BytesFor<float>(x.cols() + kColumnBlock)};
+    return {.shared = BytesOf<Shared>(*this),
+            .per_worker = std::max(BytesOf<Worker>(*this), BytesOf<SumRowsArgs::Worker>())};
   }
   Work work() const { return Traffic({x, dy, dx.view}); }
 };

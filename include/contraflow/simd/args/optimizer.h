@@ -6,21 +6,10 @@
 #include <cstddef>
 #include <span>
 
+#include "contraflow/core/update_slot.h"
 #include "contraflow/simd/args/common.h"
 
-namespace contraflow {
-
-// One tensor for an optimizer to update. Slots share no elements.
-struct UpdateSlot {
-  std::span<float> value;
-  std::span<const float> gradient;
-  std::span<float> first_moment = {};
-  std::span<float> second_moment = {};
-  float learning_rate_multiplier = 1;
-  float decay_multiplier = 1;
-};
-
-namespace detail {
+namespace contraflow::detail {
 
 inline constexpr size_t kSlotChunk = 16384;  // elements in a task
 
@@ -30,15 +19,23 @@ inline size_t CountChunks(std::span<const UpdateSlot> slots) {
   return chunks;
 }
 
-// The first chunk of each slot, then a partial sum for each chunk.
+// Shared by the workers, and the same for all three kernels.
+struct SlotBuffers {
+  SlotBuffers(ScratchCursor& cursor, std::span<const UpdateSlot> slots)
+      : first_chunks(cursor.Take<size_t>(slots.size() + 1)),
+        sums(cursor.Take<double>(CountChunks(slots))) {}
+  size_t* first_chunks;  // of each slot, and then the end
+  double* sums;          // of each chunk
+};
+
 inline ScratchSize SlotScratch(std::span<const UpdateSlot> slots) {
-  return {BytesFor<size_t>(slots.size() + 1) + BytesFor<double>(CountChunks(slots)), 0};
+  return {.shared = BytesOf<SlotBuffers>(slots)};
 }
 
 inline Work SlotTraffic(std::span<const UpdateSlot> slots, double passes) {
   double elements = 0;
   for (const UpdateSlot& slot : slots) elements += static_cast<double>(slot.gradient.size());
-  return {0, elements * passes * sizeof(float)};
+  return {.bytes = elements * passes * sizeof(float)};
 }
 
 struct SquaredNormArgs {
@@ -66,7 +63,6 @@ struct SgdArgs {
   Work work() const { return SlotTraffic(slots, momentum != 0 ? 5 : 3); }
 };
 
-}  // namespace detail
-}  // namespace contraflow
+}  // namespace contraflow::detail
 
 #endif  // CONTRAFLOW_SIMD_ARGS_OPTIMIZER_H_

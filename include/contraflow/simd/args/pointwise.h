@@ -20,9 +20,15 @@ struct PointwiseArgs {
   AnyConstView in[3];
   AnyGradient out[2];
 
-  ScratchSize scratch(size_t /*workers*/) const {
-    return {0, 6 * BytesFor<float>(kPointwisePiece)};
-  }
+  struct Worker {
+    explicit Worker(ScratchCursor& cursor) {
+      for (float*& piece : in) piece = cursor.Take(kPointwisePiece);
+      for (float*& piece : out) piece = cursor.Take(kPointwisePiece);
+    }
+    float *in[3], *out[2];
+  };
+
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>()}; }
   Work work() const { return Traffic({in[0], in[1], in[2], out[0].view, out[1].view}); }
 };
 
@@ -63,7 +69,12 @@ struct SumRowsArgs {
   AnyConstView x;
   AnyGradient out;
 
-  ScratchSize scratch(size_t /*workers*/) const { return {0, 4 * BytesFor<float>(kColumnBlock)}; }
+  struct Worker {
+    explicit Worker(ScratchCursor& cursor) : sums(cursor.Take(kColumnBlock)) {}
+    float* sums;
+  };
+
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>()}; }
   Work work() const { return Traffic({x}); }
 };
 

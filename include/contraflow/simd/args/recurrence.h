@@ -7,25 +7,11 @@
 #include <cstddef>
 #include <span>
 
-#include "contraflow/core/keeping_span.h"
 #include "contraflow/core/segments.h"
+#include "contraflow/core/sequence_options.h"
 #include "contraflow/simd/args/common.h"
 
-namespace contraflow {
-
-struct SequenceOptions {
-  // The sequences among the rows; empty: all rows are one. Each starts afresh.
-  detail::KeepingSpan<Segment> segments = {};
-};
-
-// What lets a forward pass go on from where the last one stopped.
-struct CarriedState {
-  MatrixView<float> values = {};  // a row for each sequence, read and then updated
-  detail::KeepingSpan<size_t> lengths =
-      {};  // tokens that each has seen; with 0 its row is not read
-};
-
-namespace detail {
+namespace contraflow::detail {
 
 struct SequenceWalk {
   AnyConstView x;
@@ -35,14 +21,32 @@ struct SequenceWalk {
   Segment sequence(size_t i) const { return segments.empty() ? Segment{0, x.rows()} : segments[i]; }
 };
 
+// Scratch for rows of one block of channels, which wrap around.
+class RowRing {
+ public:
+  RowRing(ScratchCursor& cursor, size_t rows)
+      : data_(cursor.Take(rows * kColumnBlock)), rows_(rows) {}
+  void Clear() const { std::fill_n(data_, rows_ * kColumnBlock, 0.0f); }
+  float* operator[](size_t row) const { return data_ + row % rows_ * kColumnBlock; }
+
+ private:
+  float* data_;
+  size_t rows_;
+};
+
 struct ConvolutionArgs : SequenceWalk {
   AnyConstView w, bias;
   AnyView y;
   CarriedState state;
 
-  ScratchSize scratch(size_t /*workers*/) const {
-    return {0, (2 * w.rows() + 4) * BytesFor<float>(kColumnBlock)};
-  }
+  struct Worker {
+    Worker(ScratchCursor& cursor, const ConvolutionArgs& args)
+        : w(cursor, args.w.rows()), inputs(cursor, args.w.rows()), y(cursor.Take(kColumnBlock)) {}
+    RowRing w, inputs;
+    float* y;
+  };
+
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>(*this)}; }
   Work work() const { return Traffic({x, y}); }
 };
 
@@ -50,22 +54,46 @@ struct ConvolutionVJPArgs : SequenceWalk {
   AnyConstView w, dy;
   AnyGradient dw, dbias, dx;
 
-  ScratchSize scratch(size_t /*workers*/) const {
-    return {0, (3 * w.rows() + 8) * BytesFor<float>(kColumnBlock)};
-  }
+  struct Worker {
+    Worker(ScratchCursor& cursor, const ConvolutionVJPArgs& args)
+        : w(cursor, args.w.rows()),
+          dw(cursor, args.w.rows()),
+          dy(cursor, args.w.rows()),
+          dbias(cursor.Take(kColumnBlock)),
+          dx(cursor.Take(kColumnBlock)),
+          x(cursor.Take(kColumnBlock)) {}
+    RowRing w, dw, dy;
+    float *dbias, *dx, *x;
+  };
+
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>(*this)}; }
   Work work() const { return Traffic({x, dy, dx.view}); }
 };
 
 struct RgLruInputs : SequenceWalk {
   AnyConstView decay, input_gate, recurrence_gate;
 
-  ScratchSize scratch(size_t /*workers*/) const { return {0, 16 * BytesFor<float>(kColumnBlock)}; }
+  struct StepBuffers {
+    explicit StepBuffers(ScratchCursor& cursor)
+        : x(cursor.Take(kColumnBlock)),
+          input_gate(cursor.Take(kColumnBlock)),
+          recurrence_gate(cursor.Take(kColumnBlock)) {}
+    float *x, *input_gate, *recurrence_gate;
+  };
 };
 
 struct RgLruArgs : RgLruInputs {
   AnyView h;
   CarriedState state;
 
+  struct Worker {
+    explicit Worker(ScratchCursor& cursor)
+        : step(cursor), rates(cursor.Take(kColumnBlock)), h(cursor.Take(kColumnBlock)) {}
+    StepBuffers step;
+    float *rates, *h;
+  };
+
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>()}; }
   Work work() const { return Traffic({x, input_gate, recurrence_gate, h}); }
 };
 
@@ -74,13 +102,26 @@ struct RgLruVJPArgs : RgLruInputs {
   AnyGradient ddecay, dx, dinput_gate, drecurrence_gate;
   float sqrt_slope_limit;
 
+  struct Worker {
+    explicit Worker(ScratchCursor& cursor)
+        : step(cursor),
+          dstep(cursor),
+          rates(cursor.Take(kColumnBlock)),
+          drates(cursor.Take(kColumnBlock)),
+          previous(cursor.Take(kColumnBlock)),
+          dh(cursor.Take(kColumnBlock)),
+          decay(cursor.Take(kColumnBlock)) {}
+    StepBuffers step, dstep;
+    float *rates, *drates, *previous, *dh, *decay;
+  };
+
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>()}; }
   Work work() const {
     return Traffic(
         {x, input_gate, recurrence_gate, h, dh, dx.view, dinput_gate.view, drecurrence_gate.view});
   }
 };
 
-}  // namespace detail
-}  // namespace contraflow
+}  // namespace contraflow::detail
 
 #endif  // CONTRAFLOW_SIMD_ARGS_RECURRENCE_H_

@@ -3,40 +3,31 @@
 #ifndef CONTRAFLOW_SIMD_ARGS_SOFTMAX_H_
 #define CONTRAFLOW_SIMD_ARGS_SOFTMAX_H_
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <span>
 
-#include "contraflow/core/keeping_span.h"
+#include "contraflow/core/cross_entropy_options.h"
 #include "contraflow/core/loss.h"
+#include "contraflow/core/softmax_options.h"
 #include "contraflow/core/tokens.h"
 #include "contraflow/simd/args/common.h"
 
-namespace contraflow {
+namespace contraflow::detail {
 
-struct SoftmaxOptions {
-  float scale = 1;
-  MatrixView<const uint8_t> mask = {};       // as x; zero hides an element
-  detail::KeepingSpan<size_t> lengths = {};  // for each row, how many leading elements take part
-};
-
-struct CrossEntropyOptions {
-  detail::KeepingSpan<float> weights = {};  // for each row; empty: all 1
-  // A distribution for each row, in place of its target. Targets, if given, still say what is
-  // ignored.
-  AnyConstView soft_targets = {};
-  float softcap = 0;  // logits become cap * tanh(logits / cap) first; 0: none
-};
-
-namespace detail {
+// Long rows are summed in runs of this many elements.
+inline constexpr size_t kSumRun = 2048;
 
 struct SoftmaxArgs {
   AnyConstView x;
   AnyView y;
   SoftmaxOptions options;
 
-  ScratchSize scratch(size_t /*workers*/) const { return {0, 3 * BytesFor<float>(x.cols())}; }
+  struct Worker {
+    Worker(ScratchCursor& cursor, const SoftmaxArgs& args) : row(cursor.Take(args.x.cols())) {}
+    float* row;
+  };
+
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>(*this)}; }
   Work work() const { return Traffic({x, y}); }
 };
 
@@ -45,7 +36,15 @@ struct SoftmaxVJPArgs {
   AnyGradient dx;
   SoftmaxOptions options;
 
-  ScratchSize scratch(size_t /*workers*/) const { return {0, 5 * BytesFor<float>(y.cols())}; }
+  struct Worker {
+    Worker(ScratchCursor& cursor, const SoftmaxVJPArgs& args)
+        : y(cursor.Take(args.y.cols())),
+          dy(cursor.Take(args.y.cols())),
+          dx(cursor.Take(args.y.cols())) {}
+    float *y, *dy, *dx;
+  };
+
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>(*this)}; }
   Work work() const { return Traffic({y, dy, dx.view}); }
 };
 
@@ -54,7 +53,16 @@ struct LossTargets {
   CrossEntropyOptions options;
 
   bool counted(size_t row) const { return ids.empty() || ids[row] != kIgnore; }
-  size_t row_scratch(size_t vocabulary) const { return 5 * BytesFor<float>(vocabulary); }
+
+  // For CrossEntropyRow. A run of soft targets always has room, so a memory plan holds with them.
+  struct RowBuffers {
+    RowBuffers(ScratchCursor& cursor, const LossTargets& targets, size_t vocabulary)
+        : capped(cursor.Take(targets.options.softcap != 0 ? vocabulary : 0)),
+          soft_run(cursor.Take(kSumRun)) {}
+    float *capped, *soft_run;
+  };
+
+  size_t row_scratch(size_t vocabulary) const { return BytesOf<RowBuffers>(*this, vocabulary); }
 };
 
 struct CrossEntropyArgs {
@@ -63,13 +71,24 @@ struct CrossEntropyArgs {
   AnyGradient dlogits;
   Loss* loss;
 
+  struct Shared {
+    Shared(ScratchCursor& cursor, const CrossEntropyArgs& args)
+        : losses(cursor.Take<double>(args.logits.rows())) {}
+    double* losses;
+  };
+  struct Worker {
+    Worker(ScratchCursor& cursor, const CrossEntropyArgs& args)
+        : row(cursor.Take(args.logits.cols())) {}
+    float* row;
+  };
+
   ScratchSize scratch(size_t /*workers*/) const {
-    return {BytesFor<double>(logits.rows()), targets.row_scratch(logits.cols())};
+    return {.shared = BytesOf<Shared>(*this),
+            .per_worker = BytesOf<Worker>(*this) + targets.row_scratch(logits.cols())};
   }
   Work work() const { return Traffic({logits, dlogits.view}); }
 };
 
-}  // namespace detail
-}  // namespace contraflow
+}  // namespace contraflow::detail
 
 #endif  // CONTRAFLOW_SIMD_ARGS_SOFTMAX_H_

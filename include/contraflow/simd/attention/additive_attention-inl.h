@@ -26,10 +26,11 @@ void Run(D d, Context& ctx, const AdditiveAttentionArgs& args) {
   ctx.ParallelFor(args.segments.size(), [&](size_t s, size_t worker) HWY_ATTR {
     const Segment rows = args.segments[s];
     ScratchCursor scratch = WorkerScratch(ctx, worker);
-    const float* v = Read(d, args.v, {0, 0, size}, scratch.Take(size));
-    const float* query = Read(d, args.queries, {s, 0, size}, scratch.Take(size));
-    float* buffer = scratch.Take(std::max(size, width));
-    float* context = scratch.Take(width);
+    const AdditiveAttentionInputs::Worker buffers(scratch, args);
+    const float* v = Read(d, args.v, {0, 0, size}, buffers.v);
+    const float* query = Read(d, args.queries, {s, 0, size}, buffers.query);
+    float* buffer = buffers.row;
+    float* context = buffers.context;
     float* weights = args.weights.data() + rows.begin;
     for (size_t t = 0; t < rows.length; ++t) {
       const float* key = Read(d, args.keys, {rows.begin + t, 0, size}, buffer);
@@ -50,10 +51,9 @@ void Run(D d, Context& ctx, const AdditiveAttentionArgs& args) {
 template <class D>
 void Run(D d, Context& ctx, const AdditiveAttentionVJPArgs& args) {
   const size_t size = args.keys.cols(), width = args.values.cols();
-  ScratchCursor shared = SharedScratch(ctx);
-  float* dweights = shared.Take(args.keys.rows());
-  const MatrixView<float> dv_parts(shared.Take(args.segments.size() * size), args.segments.size(),
-                                   size);
+  const auto shared = TakeShared(ctx, args);
+  float* dweights = shared.dweights;
+  const MatrixView<float> dv_parts(shared.dv_parts, args.segments.size(), size);
   // With no sequences at all, every row is padding.
   const Segment none[1] = {};
   for (const AnyGradient& out : {args.dkeys, args.dvalues})
@@ -61,10 +61,11 @@ void Run(D d, Context& ctx, const AdditiveAttentionVJPArgs& args) {
   ctx.ParallelFor(args.segments.size(), [&](size_t s, size_t worker) HWY_ATTR {
     const Segment rows = args.segments[s];
     ScratchCursor scratch = WorkerScratch(ctx, worker);
-    const float* v = Read(d, args.v, {0, 0, size}, scratch.Take(size));
-    const float* query = Read(d, args.queries, {s, 0, size}, scratch.Take(size));
-    const float* dcontext = Read(d, args.dcontext, {s, 0, width}, scratch.Take(width));
-    float* buffer = scratch.Take(std::max(size, width));
+    const AdditiveAttentionInputs::Worker buffers(scratch, args);
+    const float* v = Read(d, args.v, {0, 0, size}, buffers.v);
+    const float* query = Read(d, args.queries, {s, 0, size}, buffers.query);
+    const float* dcontext = Read(d, args.dcontext, {s, 0, width}, buffers.context);
+    float* buffer = buffers.row;
     for (size_t t = rows.begin; t < rows.end(); ++t) {
       dweights[t] = Dot(d, dcontext, Read(d, args.values, {t, 0, width}, buffer), width) +
                     (args.dweights.empty() ? 0 : args.dweights[t]);
@@ -73,7 +74,7 @@ void Run(D d, Context& ctx, const AdditiveAttentionVJPArgs& args) {
     }
     const float mean = Dot(d, args.weights.data() + rows.begin, dweights + rows.begin, rows.length);
     float* dv = dv_parts.data() + s * size;
-    float* dquery = scratch.Take(size);
+    float* dquery = buffers.dquery;
     std::fill_n(dv, size, 0.0f);
     std::fill_n(dquery, size, 0.0f);
     for (size_t t = rows.begin; t < rows.end(); ++t) {

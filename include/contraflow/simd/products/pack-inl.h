@@ -97,6 +97,10 @@ struct ElementwisePacking {
                 to.depth_step);
     }
   }
+
+ private:
+  friend Kernel;
+  ElementwisePacking() = default;
 };
 
 CONTRAFLOW_END_KERNELS

@@ -22,9 +22,11 @@ CONTRAFLOW_BEGIN_KERNELS
 // The vectors in each row of a tile of six rows. With 16 registers, only two fit.
 inline constexpr size_t kVectorsInSixRows = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 2 : 4;
 
+inline constexpr size_t kWordBytes = sizeof(float);
+
 // The elements in a word follow each other along the depth.
 template <class Kernel>
-inline constexpr size_t kPerWord = sizeof(float) / sizeof(typename Kernel::Packed);
+inline constexpr size_t kPerWord = kWordBytes / sizeof(typename Kernel::Packed);
 
 template <class Kernel>
 constexpr size_t WordsFor(size_t depth) {

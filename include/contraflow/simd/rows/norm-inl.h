@@ -59,12 +59,12 @@ HWY_INLINE float InverseRootMeanSquare(D d, const float* x, size_t size, float e
 template <class D>
 void Run(D d, Context& ctx, const NormArgs& args) {
   const size_t cols = args.x.cols();
-  ScratchCursor shared = SharedScratch(ctx);
-  const float* gain = ReadGain(d, args, shared.Take(cols));
-  const float* bias = args.centred ? Read(d, args.bias, {0, 0, cols}, shared.Take(cols)) : nullptr;
+  const auto shared = TakeShared(ctx, args);
+  const float* gain = ReadGain(d, args, shared.gain);
+  const float* bias = args.centred ? Read(d, args.bias, {0, 0, cols}, shared.bias) : nullptr;
   const AnyGradient out = Overwrite(args.y);
   ForRows(ctx, args.x.rows(), cols, [&](Piece row, ScratchCursor scratch) HWY_ATTR {
-    float* buffer = scratch.Take(cols);
+    float* buffer = NormArgs::Worker(scratch, args).row;
     const float* x = Read(d, args.x, row, buffer);
     if (args.centred) {
       const float sum = SumLanes(d, cols, [=](auto lanes) HWY_ATTR { return lanes.Load(x); });
@@ -90,11 +90,11 @@ void Run(D d, Context& ctx, const NormArgs& args) {
 // RMSNorm has no mean(g). Adds the row's share to `dgain` and `dbias`, unless they are null.
 template <class D>
 void NormRowVJP(D d, const NormVJPArgs& args, Piece row, const float* gain, float* dgain,
-                float* dbias, ScratchCursor scratch) {
+                float* dbias, const NormVJPArgs::Worker& buffers) {
   const size_t cols = row.size;
-  float* buffer = scratch.Take(cols);
+  float* buffer = buffers.row;
   const float* x = Read(d, args.x, row, buffer);
-  const float* dy = Read(d, args.dy, row, scratch.Take(cols));
+  const float* dy = Read(d, args.dy, row, buffers.dy);
   const auto g = [=](auto lanes) HWY_ATTR { return hn::Mul(lanes.Load(dy), lanes.Load(gain)); };
   const float share = 1 / static_cast<float>(cols);
   const float* dx_row = Locate(args.dx.wanted() ? AnyConstView(args.dx.view) : args.x, row.row);
@@ -128,10 +128,10 @@ void Run(D d, Context& ctx, const NormVJPArgs& args) {
   const size_t cols = args.x.cols();
   const size_t step = RowsPerPartialSum(args.x.rows(), cols);
   const size_t parts = DivideUp(args.x.rows(), step);
-  ScratchCursor shared = SharedScratch(ctx);
-  const float* gain = ReadGain(d, args, shared.Take(cols));
-  const MatrixView<float> dgains(shared.Take(parts * cols), parts, cols);
-  const MatrixView<float> dbiases(shared.Take(parts * cols), parts, cols);
+  const auto shared = TakeShared(ctx, args);
+  const float* gain = ReadGain(d, args, shared.gain);
+  const MatrixView<float> dgains(shared.dgains, parts, cols);
+  const MatrixView<float> dbiases(shared.dbiases, parts, cols);
   ForRanges(ctx, args.x.rows(), step, [&](Range rows, ScratchCursor scratch) HWY_ATTR {
     const auto start = [&](const AnyGradient& gradient, const MatrixView<float>& sums) HWY_ATTR {
       float* part = sums.data() + rows.begin / step * cols;
@@ -139,8 +139,9 @@ void Run(D d, Context& ctx, const NormVJPArgs& args) {
     };
     float* dgain = start(args.dgain, dgains);
     float* dbias = start(args.dbias, dbiases);
+    const NormVJPArgs::Worker buffers(scratch, args);
     for (size_t row = rows.begin; row < rows.end; ++row)
-      NormRowVJP(d, args, {row, 0, cols}, gain, dgain, dbias, scratch);
+      NormRowVJP(d, args, {row, 0, cols}, gain, dgain, dbias, buffers);
   });
   if (args.dgain.wanted()) Run(d, ctx, SumRowsArgs{dgains, args.dgain});
   if (args.dbias.wanted()) Run(d, ctx, SumRowsArgs{dbiases, args.dbias});

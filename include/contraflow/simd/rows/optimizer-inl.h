@@ -41,21 +41,20 @@ void ForChunks(Context& ctx, std::span<const UpdateSlot> slots, size_t* first_ch
 template <class D>
 void Run(D d, Context& ctx, const SquaredNormArgs& args) {
   ScratchCursor shared = SharedScratch(ctx);
-  auto* first_chunks = shared.Take<size_t>(args.slots.size() + 1);
-  const size_t chunks = CountChunks(args.slots);
-  auto* sums = shared.Take<double>(chunks);
-  ForChunks(ctx, args.slots, first_chunks,
+  const SlotBuffers buffers(shared, args.slots);
+  ForChunks(ctx, args.slots, buffers.first_chunks,
             [&](size_t chunk, const UpdateSlot& slot, Range range) HWY_ATTR {
               const float* g = slot.gradient.data() + range.begin;
-              sums[chunk] = Dot(d, g, g, range.size());
+              buffers.sums[chunk] = Dot(d, g, g, range.size());
             });
-  *args.sum = std::accumulate(sums, sums + chunks, 0.0);
+  *args.sum = std::accumulate(buffers.sums, buffers.sums + CountChunks(args.slots), 0.0);
 }
 
 template <class D>
 void Run(D d, Context& ctx, const AdamWArgs& args) {
-  auto* first_chunks = SharedScratch(ctx).Take<size_t>(args.slots.size() + 1);
-  ForChunks(ctx, args.slots, first_chunks,
+  ScratchCursor shared = SharedScratch(ctx);
+  const SlotBuffers buffers(shared, args.slots);
+  ForChunks(ctx, args.slots, buffers.first_chunks,
             [&](size_t /*chunk*/, const UpdateSlot& slot, Range range) HWY_ATTR {
               const float* gradient = slot.gradient.data() + range.begin;
               float* value = slot.value.data() + range.begin;
@@ -82,8 +81,9 @@ void Run(D d, Context& ctx, const AdamWArgs& args) {
 
 template <class D>
 void Run(D d, Context& ctx, const SgdArgs& args) {
-  auto* first_chunks = SharedScratch(ctx).Take<size_t>(args.slots.size() + 1);
-  ForChunks(ctx, args.slots, first_chunks,
+  ScratchCursor shared = SharedScratch(ctx);
+  const SlotBuffers buffers(shared, args.slots);
+  ForChunks(ctx, args.slots, buffers.first_chunks,
             [&](size_t /*chunk*/, const UpdateSlot& slot, Range range) HWY_ATTR {
               const float* gradient = slot.gradient.data() + range.begin;
               float* value = slot.value.data() + range.begin;

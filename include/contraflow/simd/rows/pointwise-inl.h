@@ -8,7 +8,6 @@
 #endif
 
 #include <algorithm>
-
 #include <cstddef>
 #include <cstdint>
 #include <numbers>
@@ -47,7 +46,7 @@ HWY_NOINLINE void ForPieces(D d, Context& ctx, const Args& args, PieceBody<Args>
       bf16_body = nullptr;
   }
   ForRows(ctx, args.in[0].rows(), cols, [&](Piece row, ScratchCursor scratch) HWY_ATTR {
-    float* buffers = scratch.Take(5 * kPointwisePiece);
+    const PointwiseArgs::Worker buffers(scratch);
     for (size_t col = 0; col < cols; col += kPointwisePiece) {
       const size_t size = std::min(kPointwisePiece, cols - col);
       if (bf16_body != nullptr) {
@@ -57,15 +56,14 @@ HWY_NOINLINE void ForPieces(D d, Context& ctx, const Args& args, PieceBody<Args>
         for (size_t i = 0; i < 2; ++i)
           p.out[i] = args.out[i].wanted()
                          ? reinterpret_cast<bf16*>(args.out[i].view.address(row.row, col))
-                         : reinterpret_cast<bf16*>(buffers);
+                         : reinterpret_cast<bf16*>(buffers.out[i]);
         bf16_body(args, p);
         continue;
       }
       Pieces<float> p = {{row.row, col, size}, {}, {}};
       for (size_t i = 0; i < 3 && !args.in[i].empty(); ++i)
-        p.in[i] = Read(d, args.in[i], p.at, buffers + i * kPointwisePiece);
-      for (size_t i = 0; i < 2; ++i)
-        p.out[i] = Destination(args.out[i], p.at, buffers + (3 + i) * kPointwisePiece);
+        p.in[i] = Read(d, args.in[i], p.at, buffers.in[i]);
+      for (size_t i = 0; i < 2; ++i) p.out[i] = Destination(args.out[i], p.at, buffers.out[i]);
       body(args, p);
       for (size_t i = 0; i < 2; ++i) Commit(d, p.out[i], args.out[i], p.at);
     }

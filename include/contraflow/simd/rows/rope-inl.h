@@ -21,13 +21,9 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
-// For each angle, its step per position in units of 2^-32 turns: the whole part and the fraction.
-struct RopeSteps {
-  // Interleaved pairs get an angle for each element, with the sign that its sine needs.
+struct RopeSteps : RopeArgs::Shared {
   RopeSteps(const RopeArgs& args, ScratchCursor scratch)
-      : size(args.options.rotated_size / (args.options.interleaved ? 1 : 2)),
-        whole(scratch.Take<uint32_t>(size)),
-        fraction(scratch.Take(size)) {
+      : Shared(scratch, args), size(args.angles()) {
     const RopeOptions& options = args.options;
     for (size_t i = 0; i < size; ++i) {
       const double turns =
@@ -57,8 +53,6 @@ struct RopeSteps {
   }
 
   size_t size;
-  uint32_t* whole;
-  float* fraction;
 };
 
 template <class D>
@@ -91,16 +85,17 @@ void Run(D d, Context& ctx, const RopeArgs& args) {
   const RopeOptions& options = args.options;
   const RopeSteps steps(args, SharedScratch(ctx));
   ForRows(ctx, args.x.rows(), args.x.cols(), [&](Piece row, ScratchCursor scratch) HWY_ATTR {
-    float* sines = scratch.Take(steps.size);
-    float* cosines = scratch.Take(steps.size);
-    float* copy = scratch.Take(row.size);
-    float* y = Destination(args.y, row, scratch.Take(row.size));
-    steps.Evaluate(d, args.positions[row.row], sines, cosines);
-    if (options.interleaved) Widen(d, args.x, row, copy);
-    const float* x = options.interleaved ? copy : Read(d, args.x, row, copy);
+    const RopeArgs::Worker buffers(scratch, args);
+    float* y = Destination(args.y, row, buffers.y);
+    steps.Evaluate(d, args.positions[row.row], buffers.sines, buffers.cosines);
+    if (options.interleaved) Widen(d, args.x, row, buffers.x);
+    const float* x = options.interleaved ? buffers.x : Read(d, args.x, row, buffers.x);
     for (size_t head = 0; head < row.size; head += options.head_size) {
-      options.interleaved ? TurnNeighbours(d, sines, cosines, steps.size, x + head, y + head)
-                          : TurnHalves(d, sines, cosines, steps.size, x + head, y + head);
+      if (options.interleaved) {
+        TurnNeighbours(d, buffers.sines, buffers.cosines, steps.size, x + head, y + head);
+      } else {
+        TurnHalves(d, buffers.sines, buffers.cosines, steps.size, x + head, y + head);
+      }
       const size_t rest = head + options.rotated_size;
       Convert(d, x + rest, options.head_size - options.rotated_size, y + rest);
     }

@@ -87,8 +87,11 @@ inline float* Destination(const AnyGradient& out, Piece piece, float* buffer) {
 template <class D>
 HWY_NOINLINE void Write(D d, const float* values, const AnyGradient& out, const Piece& piece) {
   WithElements(out.view, piece.row, piece.col, [&](auto* to) HWY_ATTR {
-    out.mode == GradientMode::kAccumulate ? AddScaled(d, 1, values, piece.size, to)
-                                          : Convert(d, values, piece.size, to);
+    if (out.mode == GradientMode::kAccumulate) {
+      AddScaled(d, 1, values, piece.size, to);
+    } else {
+      Convert(d, values, piece.size, to);
+    }
   });
 }
 
@@ -144,7 +147,7 @@ void SumRows(D d, const AnyConstView& x, Range cols, const AnyGradient& out, flo
 template <class D>
 void Run(D d, Context& ctx, const SumRowsArgs& args) {
   ForRanges(ctx, args.x.cols(), kColumnBlock, [&](Range cols, ScratchCursor scratch) HWY_ATTR {
-    SumRows(d, args.x, cols, args.out, scratch.Take(kColumnBlock));
+    SumRows(d, args.x, cols, args.out, SumRowsArgs::Worker(scratch).sums);
   });
 }
 

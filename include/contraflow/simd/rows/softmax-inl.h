@@ -24,8 +24,6 @@ CONTRAFLOW_BEGIN_KERNELS
 // they are all there is.
 inline constexpr float kScoreFloor = -1e38f;
 
-inline constexpr size_t kSumRun = 2048;
-
 // Sums in runs, so that a long row's many small terms are not lost beside a large one.
 template <class D, class Term>
 HWY_INLINE double LongSum(D d, size_t size, const Term& term) {
@@ -87,7 +85,7 @@ void Run(D d, Context& ctx, const SoftmaxArgs& args) {
   const AnyGradient out = Overwrite(args.y);
   ForRows(ctx, args.x.rows(), args.x.cols(), [&](Piece row, ScratchCursor scratch) HWY_ATTR {
     const RowMask mask(args.options, row);
-    float* buffer = scratch.Take(row.size);
+    float* buffer = SoftmaxArgs::Worker(scratch, args).row;
     const float* scores = Read(d, args.x, {row.row, 0, mask.length}, buffer);
     float* y = Destination(out, row, buffer);
     if (mask.bytes != nullptr || args.options.scale != 1) {
@@ -111,9 +109,10 @@ template <class D>
 void Run(D d, Context& ctx, const SoftmaxVJPArgs& args) {
   ForRows(ctx, args.y.rows(), args.y.cols(), [&](Piece row, ScratchCursor scratch) HWY_ATTR {
     const RowMask mask(args.options, row);
-    const float* y = Read(d, args.y, {row.row, 0, mask.length}, scratch.Take(row.size));
-    const float* dy = Read(d, args.dy, {row.row, 0, mask.length}, scratch.Take(row.size));
-    float* dx = Destination(args.dx, row, scratch.Take(row.size));
+    const SoftmaxVJPArgs::Worker buffers(scratch, args);
+    const float* y = Read(d, args.y, {row.row, 0, mask.length}, buffers.y);
+    const float* dy = Read(d, args.dy, {row.row, 0, mask.length}, buffers.dy);
+    float* dx = Destination(args.dx, row, buffers.dx);
     const float *next_y = Locate(args.y, row.row + 1), *next_dy = Locate(args.dy, row.row + 1);
     const auto mean = static_cast<float>(LongSum(d, mask.length, [=](auto lanes) HWY_ATTR {
       lanes.Fetch(dx);
@@ -132,11 +131,10 @@ void Run(D d, Context& ctx, const SoftmaxVJPArgs& args) {
 }
 
 // The unweighted loss against a distribution. That is read a run at a time, so the scratch does not
-// grow with the vocabulary, and a memory plan holds with soft targets too.
+// grow with the vocabulary.
 template <class D>
 double SoftTargetRow(D d, const AnyConstView& targets, Piece row, float weight, const float* logits,
-                     float* dlogits, const float* next_row, ScratchCursor scratch) {
-  float* buffer = scratch.Take(std::min(kSumRun, row.size));
+                     float* dlogits, const float* next_row, float* buffer) {
   const auto for_runs = [&](const auto& function) HWY_ATTR {
     for (size_t begin = 0; begin < row.size; begin += kSumRun) {
       const Piece run = {row.row, begin, std::min(kSumRun, row.size - begin)};
@@ -165,6 +163,15 @@ double SoftTargetRow(D d, const AnyConstView& targets, Piece row, float weight, 
   return mass * std::log(sum) + shortfall;
 }
 
+// From the gradient of `capped` to that of the values before the softcap, in place.
+template <class D>
+void MultiplyBySoftcapSlope(D d, float cap, const float* capped, size_t size, float* gradient) {
+  ForLanes(d, size, [=](auto lanes) HWY_ATTR {
+    const auto t = hn::Mul(lanes.Load(capped), hn::Set(d, 1 / cap));
+    lanes.Store(hn::Mul(lanes.Load(gradient), hn::NegMulAdd(t, t, hn::Set(d, 1))), gradient);
+  });
+}
+
 // The weighted loss of one counted row. `dlogits` may be `logits`, or null.
 template <class D>
 double CrossEntropyRow(D d, const LossTargets& targets, Piece row, const float* logits,
@@ -173,8 +180,9 @@ double CrossEntropyRow(D d, const LossTargets& targets, Piece row, const float* 
   const size_t size = row.size;
   const float cap = options.softcap;
   const float weight = options.weights.empty() ? 1 : options.weights[row.row];
+  const LossTargets::RowBuffers buffers(scratch, targets, size);
   if (cap != 0) {
-    float* capped = scratch.Take(size);
+    float* capped = buffers.capped;
     ForLanes(d, size, [=](auto lanes) HWY_ATTR {
       auto slope = hn::Zero(d);
       lanes.Store(Softcapped(d, cap, lanes.Load(logits), slope), capped);
@@ -195,24 +203,20 @@ double CrossEntropyRow(D d, const LossTargets& targets, Piece row, const float* 
       dlogits[id] = static_cast<float>(weight * (target_probability - 1));
     }
   } else {
-    loss = SoftTargetRow(d, options.soft_targets, row, weight, logits, dlogits, next_row, scratch);
+    loss = SoftTargetRow(d, options.soft_targets, row, weight, logits, dlogits, next_row,
+                         buffers.soft_run);
   }
-  if (cap != 0 && dlogits != nullptr) {
-    ForLanes(d, size, [=](auto lanes) HWY_ATTR {
-      const auto t = hn::Mul(lanes.Load(logits), hn::Set(d, 1 / cap));
-      lanes.Store(hn::Mul(lanes.Load(dlogits), hn::NegMulAdd(t, t, hn::Set(d, 1))), dlogits);
-    });
-  }
+  if (cap != 0 && dlogits != nullptr) MultiplyBySoftcapSlope(d, cap, logits, size, dlogits);
   return weight * loss;
 }
 
 template <class D>
 void Run(D d, Context& ctx, const CrossEntropyArgs& args) {
   const size_t rows = args.logits.rows();
-  auto* losses = SharedScratch(ctx).Take<double>(rows);
+  double* losses = TakeShared(ctx, args).losses;
   ForRows(ctx, rows, args.logits.cols(), [&](Piece row, ScratchCursor scratch) HWY_ATTR {
     if (!args.targets.counted(row.row)) return CommitZeros(args.dlogits, row);
-    float* buffer = scratch.Take(row.size);
+    float* buffer = CrossEntropyArgs::Worker(scratch, args).row;
     float* dlogits = args.dlogits.wanted() ? Destination(args.dlogits, row, buffer) : nullptr;
     losses[row.row] = CrossEntropyRow(d, args.targets, row, Read(d, args.logits, row, buffer),
                                       dlogits, Locate(args.logits, row.row + 1), scratch);

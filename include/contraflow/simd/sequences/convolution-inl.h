@@ -24,26 +24,9 @@ void AddProduct(D d, const float* a, const float* b, size_t size, float* to) {
   });
 }
 
-// Rows of one block of channels, which wrap around.
-class RowRing {
- public:
-  RowRing(ScratchCursor& scratch, size_t rows)
-      : data_(scratch.Take(rows * kColumnBlock)), rows_(rows) {
-    Clear();
-  }
-  void Clear() const { std::fill_n(data_, rows_ * kColumnBlock, 0.0f); }
-  float* operator[](size_t row) const { return data_ + row % rows_ * kColumnBlock; }
-
- private:
-  float* data_;
-  size_t rows_;
-};
-
 template <class D>
-RowRing ReadTaps(D d, const AnyConstView& w, Range cols, ScratchCursor& scratch) {
-  const RowRing taps(scratch, w.rows());
+void ReadTaps(D d, const AnyConstView& w, Range cols, const RowRing& taps) {
   for (size_t j = 0; j < w.rows(); ++j) Widen(d, w, {j, cols.begin, cols.size()}, taps[j]);
-  return taps;
 }
 
 // Calls `body(sequence, channels, worker's scratch)` in parallel.
@@ -66,9 +49,9 @@ void Run(D d, Context& ctx, const ConvolutionArgs& args) {
   ForSequenceBlocks(ctx, args, [&](size_t s, Range cols, ScratchCursor scratch) HWY_ATTR {
     const size_t size = cols.size();
     const Segment rows = args.sequence(s);
-    const RowRing w = ReadTaps(d, args.w, cols, scratch);
-    const RowRing inputs(scratch, past + 1);  // step t is at t + past
-    float* y = scratch.Take(size);
+    const auto [w, inputs, y] = ConvolutionArgs::Worker(scratch, args);
+    ReadTaps(d, args.w, cols, w);
+    inputs.Clear();  // step t is at t + past
     const auto state = [&](size_t j) HWY_ATTR {
       return &args.state.values(s, j * args.x.cols() + cols.begin);
     };
@@ -93,26 +76,27 @@ void Run(D d, Context& ctx, const ConvolutionVJPArgs& args) {
   CommitPadding(args.dx, args.segments);
   ForRanges(ctx, args.x.cols(), kColumnBlock, [&](Range cols, ScratchCursor scratch) HWY_ATTR {
     const size_t size = cols.size();
-    const RowRing w = ReadTaps(d, args.w, cols, scratch);
-    const RowRing dw(scratch, past + 1), dy(scratch, past + 1), dbias(scratch, 1), dx(scratch, 1);
-    float* buffer = scratch.Take(size);
+    const auto [w, dw, dy, dbias, dx, buffer] = ConvolutionVJPArgs::Worker(scratch, args);
+    ReadTaps(d, args.w, cols, w);
+    dw.Clear();
+    std::fill_n(dbias, kColumnBlock, 0.0f);
     for (size_t s = 0; s < args.sequences(); ++s) {
       const Segment rows = args.sequence(s);
       for (size_t t = rows.length; t-- > 0;) {
         const Piece at = {rows.begin + t, cols.begin, size};
         const float* x = Read(d, args.x, at, buffer);
         Widen(d, args.dy, at, dy[t]);
-        AddScaled(d, 1, dy[t], size, dbias[0]);
-        dx.Clear();
+        AddScaled(d, 1, dy[t], size, dbias);
+        std::fill_n(dx, kColumnBlock, 0.0f);
         for (size_t lag = 0; lag <= past && t + lag < rows.length; ++lag) {
-          AddProduct(d, w[past - lag], dy[t + lag], size, dx[0]);
+          AddProduct(d, w[past - lag], dy[t + lag], size, dx);
           AddProduct(d, x, dy[t + lag], size, dw[past - lag]);
         }
-        Commit(d, dx[0], args.dx, at);
+        Commit(d, dx, args.dx, at);
       }
     }
     for (size_t j = 0; j <= past; ++j) Commit(d, dw[j], args.dw, {j, cols.begin, size});
-    Commit(d, dbias[0], args.dbias, {0, cols.begin, size});
+    Commit(d, dbias, args.dbias, {0, cols.begin, size});
   });
 }
 

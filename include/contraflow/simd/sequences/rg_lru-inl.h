@@ -20,13 +20,11 @@ HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
 // -8 softplus(decay) for each channel: log a is this times the recurrence gate.
-inline float* DecayRates(const AnyConstView& decay, Range cols, ScratchCursor& scratch) {
-  float* rates = scratch.Take(cols.size());
+inline void WriteDecayRates(const AnyConstView& decay, Range cols, float* rates) {
   for (size_t i = 0; i < cols.size(); ++i) {
     const float x = decay.Get(0, cols.begin + i);
     rates[i] = -8 * (std::max(x, 0.0f) + std::log1p(std::exp(-std::abs(x))));
   }
-  return rates;
 }
 
 // sqrt(1 - a^2), which must not cancel when a is near one.
@@ -37,10 +35,10 @@ HWY_INLINE hn::Vec<D> InputWeight(D d, hn::Vec<D> log_a) {
 
 struct RgLruStep {
   template <class D>
-  RgLruStep(D d, const RgLruInputs& args, Piece at, ScratchCursor& scratch)
-      : x(Read(d, args.x, at, scratch.Take(at.size))),
-        input_gate(Read(d, args.input_gate, at, scratch.Take(at.size))),
-        recurrence_gate(Read(d, args.recurrence_gate, at, scratch.Take(at.size))) {}
+  RgLruStep(D d, const RgLruInputs& args, Piece at, const RgLruInputs::StepBuffers& buffers)
+      : x(Read(d, args.x, at, buffers.x)),
+        input_gate(Read(d, args.input_gate, at, buffers.input_gate)),
+        recurrence_gate(Read(d, args.recurrence_gate, at, buffers.recurrence_gate)) {}
 
   const float *x, *input_gate, *recurrence_gate;
 };
@@ -51,13 +49,14 @@ void Run(D d, Context& ctx, const RgLruArgs& args) {
   CommitPadding(out, args.segments);
   ForSequenceBlocks(ctx, args, [&](size_t s, Range cols, ScratchCursor scratch) HWY_ATTR {
     const Segment rows = args.sequence(s);
-    const float* rates = DecayRates(args.decay, cols, scratch);
+    const RgLruArgs::Worker buffers(scratch);
+    WriteDecayRates(args.decay, cols, buffers.rates);
+    const float* rates = buffers.rates;
     const bool carried = !args.state.lengths.empty();
-    float* h = carried ? &args.state.values(s, cols.begin) : scratch.Take(cols.size());
+    float* h = carried ? &args.state.values(s, cols.begin) : buffers.h;
     for (size_t t = 0; t < rows.length; ++t) {
       const Piece at = {rows.begin + t, cols.begin, cols.size()};
-      ScratchCursor buffers = scratch;
-      const RgLruStep step(d, args, at, buffers);
+      const RgLruStep step(d, args, at, buffers.step);
       const bool starts = t == 0 && (!carried || args.state.lengths[s] == 0);
       ForLanes(d, at.size, [=](auto lanes) HWY_ATTR {
         auto slope = hn::Zero(d);
@@ -76,14 +75,16 @@ void Run(D d, Context& ctx, const RgLruArgs& args) {
 
 // One step back. `dh` comes in as the share of later steps and leaves as that for earlier ones.
 template <class D>
-void RgLruStepVJP(D d, const RgLruVJPArgs& args, Piece at, bool starts, const float* rates,
-                  float* drates, float* dh, ScratchCursor scratch) {
-  const RgLruStep step(d, args, at, scratch);
+void RgLruStepVJP(D d, const RgLruVJPArgs& args, Piece at, bool starts,
+                  const RgLruVJPArgs::Worker& buffers) {
+  const RgLruStep step(d, args, at, buffers.step);
+  const float* rates = buffers.rates;
+  float *drates = buffers.drates, *dh = buffers.dh;
   const float* previous =
-      starts ? nullptr : Read(d, args.h, {at.row - 1, at.col, at.size}, scratch.Take(at.size));
-  float* dx = Destination(args.dx, at, scratch.Take(at.size));
-  float* dinput_gate = Destination(args.dinput_gate, at, scratch.Take(at.size));
-  float* drecurrence_gate = Destination(args.drecurrence_gate, at, scratch.Take(at.size));
+      starts ? nullptr : Read(d, args.h, {at.row - 1, at.col, at.size}, buffers.previous);
+  float* dx = Destination(args.dx, at, buffers.dstep.x);
+  float* dinput_gate = Destination(args.dinput_gate, at, buffers.dstep.input_gate);
+  float* drecurrence_gate = Destination(args.drecurrence_gate, at, buffers.dstep.recurrence_gate);
   // The root's slope is 1 / (2 root). Where the exact root is zero, so is what multiplies that.
   const float least_root = args.sqrt_slope_limit != 0 ? 0.5f / args.sqrt_slope_limit : 1e-19f;
   AddPiece(d, args.dh, at, dh);
@@ -120,23 +121,24 @@ void Run(D d, Context& ctx, const RgLruVJPArgs& args) {
     CommitPadding(out, args.segments);
   ForRanges(ctx, args.x.cols(), kColumnBlock, [&](Range cols, ScratchCursor scratch) HWY_ATTR {
     const Piece all = {0, cols.begin, cols.size()};
-    const float* rates = DecayRates(args.decay, cols, scratch);
-    const RowRing drates(scratch, 1), dh(scratch, 1);
+    const RgLruVJPArgs::Worker buffers(scratch);
+    WriteDecayRates(args.decay, cols, buffers.rates);
+    float* drates = buffers.drates;
+    std::fill_n(drates, all.size, 0.0f);
     for (size_t s = 0; s < args.sequences(); ++s) {
       const Segment rows = args.sequence(s);
-      dh.Clear();
+      std::fill_n(buffers.dh, all.size, 0.0f);
       for (size_t t = rows.length; t-- > 0;)
-        RgLruStepVJP(d, args, {rows.begin + t, all.col, all.size}, t == 0, rates, drates[0], dh[0],
-                     scratch);
+        RgLruStepVJP(d, args, {rows.begin + t, all.col, all.size}, t == 0, buffers);
     }
-    const float* decay = Read(d, args.decay, all, scratch.Take(all.size));
+    const float* decay = Read(d, args.decay, all, buffers.decay);
     ForLanes(d, all.size, [=](auto lanes) HWY_ATTR {
       auto slope = hn::Zero(d);
-      lanes.Store(hn::Mul(hn::Mul(lanes.Load(drates[0]), hn::Set(d, -8)),
+      lanes.Store(hn::Mul(hn::Mul(lanes.Load(drates), hn::Set(d, -8)),
                           Sigmoid(d, lanes.Load(decay), slope)),
-                  drates[0]);
+                  drates);
     });
-    Commit(d, drates[0], args.ddecay, all);
+    Commit(d, drates, args.ddecay, all);
   });
 }
 
