@@ -59,6 +59,8 @@ class SequenceObjective final : public cf::Objective {
     return loss;
   }
 
+  void Reserve(cf::Context& ctx) override { model_.Reserve(ctx, data_.limits()); }
+
  private:
   cf::Model<>& model_;
   cf::BatchSource& data_;
