@@ -102,7 +102,7 @@ def test_a_stop_before_the_first_step_spares_what_would_be_overwritten(train, ou
     process = start(command_line(*train, "--overwrite", "--val-data", long, "--eval-every", 1))
     read_until(process.stdout, "memory")
     process.terminate()
-    assert "the earlier result stays" in process.communicate()[0]
+    assert "the earlier result stays" in process.communicate(timeout=120)[0]
     assert process.returncode == 128 + signal.SIGTERM
     assert contents(out) == before
 
@@ -111,7 +111,7 @@ def test_the_checkpoint_that_a_killed_run_was_to_overwrite_can_be_resumed(train,
     contraflow(*train, "--steps", 2, "--save-every", 1)
     process = start_an_endless_step((*train, "--overwrite"))
     process.kill()
-    process.wait()
+    process.wait(timeout=120)
     assert "rename .training.checkpoint.previous" in refusal(*train, "--resume")
     (out / ".training.checkpoint.previous").rename(out / "training.checkpoint")
     assert contraflow(*train, "--steps", 3, "--resume")["resumed_from_step"] == 2
@@ -136,7 +136,7 @@ def test_a_validation_that_a_signal_cuts_short_is_made_up_for(train, out, tmp_pa
     with pytest.raises(subprocess.TimeoutExpired):
         process.wait(0.02)
     process.terminate()
-    assert process.wait() == 128 + signal.SIGTERM
+    assert process.wait(timeout=120) == 128 + signal.SIGTERM
     assert [(row[0], bool(row[2])) for row in logged_steps(out)] == [("0", True), ("1", False)]
 
     resumed = contraflow(*flags, "--resume")
@@ -160,7 +160,7 @@ def test_the_first_ctrl_c_says_what_happens_and_the_second_ends_the_run(train, o
     with pytest.raises(subprocess.TimeoutExpired):
         process.wait(0.1)
     process.send_signal(signal.SIGINT)
-    assert process.wait() == 128 + signal.SIGINT
+    assert process.wait(timeout=120) == 128 + signal.SIGINT
     assert contents(out).keys() == {"metrics.csv"}
 
 
@@ -171,7 +171,7 @@ def test_a_run_under_nohup_outlives_its_terminal(train, out):
     step = len(logged_steps(out))
     wait_until(lambda: len(logged_steps(out)) > step + 100, process)
     process.kill()
-    process.wait()
+    process.wait(timeout=120)
 
 
 @pytest.mark.parametrize("closed", [(0, 1), (1, 2), (0, 1, 2)])
@@ -221,7 +221,7 @@ def test_the_model_folder_may_move_during_the_run(model, out, tmp_path, flags):
     process, _ = start_with_a_tokenizer(model, out, *flags)
     moved = model.rename(tmp_path / "moved")
     process.terminate()
-    assert process.wait() == 128 + signal.SIGTERM
+    assert process.wait(timeout=120) == 128 + signal.SIGTERM
     assert contents(out)["tokenizer.json"] == contents(moved)["tokenizer.json"]
 
 
@@ -229,7 +229,7 @@ def test_a_file_that_appears_during_the_run_stays_and_a_checkpoint_is_saved(mode
     process, call = start_with_a_tokenizer(model, out)
     (out / "tokenizer.json").write_text("mine")
     process.terminate()
-    assert process.wait() == 1
+    assert process.wait(timeout=120) == 1
     assert "add --resume" in process.stderr.read()
     assert contents(out)["tokenizer.json"] == b"mine"
     step = len(logged_steps(out))

@@ -222,7 +222,7 @@ def test_a_folder_that_a_run_is_writing_is_refused(inputs, out):
     for name in ("metrics.csv", "model.safetensors"):
         refusal(*calls(inputs)["grad"], "--out", out / name, "--overwrite")
     process.kill()
-    process.wait()
+    process.wait(timeout=120)
 
 
 def test_an_adapter_needs_a_base_with_weights(inputs, tmp_path):

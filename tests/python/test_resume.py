@@ -84,7 +84,7 @@ def test_a_signal_finishes_the_step_and_saves(train, tmp_path, number, flags):
     process = start_and_pass(5, out, *train, *ENDLESS, *flags)
     assert "another run is writing" in refusal(*train, "--out", out)
     process.send_signal(number)
-    assert "add --resume to go on" in process.communicate()[0]
+    assert "add --resume to go on" in process.communicate(timeout=120)[0]
     assert process.returncode == 128 + number
 
     step = len(logged_steps(out))
