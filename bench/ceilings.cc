@@ -46,10 +46,11 @@ HWY_INLINE size_t RepeatMulAdd(float& value, Sums... sums) {
   return 2 * kRepeats * sizeof...(sums) * hn::Lanes(Tag());
 }
 
-// Without a bf16 dot product, bf16 is widened and its peak is that of f32.
+// Without a bf16 dot product, bf16 is widened and its peak is that of f32. The same holds on
+// AVX3_SPR, where the dot product has only half that rate.
 template <class... Sums>
 HWY_INLINE size_t RepeatDot(float& value, Sums... sums) {
-#if HWY_NATIVE_DOT_BF16
+#if HWY_NATIVE_DOT_BF16 && HWY_TARGET != HWY_AVX3_SPR
   const auto half = hn::Set(Tag(), value);
   const auto pairs = hn::ReorderDemote2To(hn::Repartition<hwy::bfloat16_t, Tag>(), half, half);
   auto unused = hn::Zero(Tag());
