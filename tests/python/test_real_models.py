@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from command import contraflow
-from huggingface_hub import snapshot_download
+from published import PUBLISHED, download_model
 from reference import (
     assert_close,
     assert_greedy,
@@ -24,10 +24,9 @@ TOKENS = int(os.environ.get("CONTRAFLOW_REAL_TOKENS", "24"))
 TEXT = " ".join((Path(__file__).parents[2] / "LICENSE").read_text().split())
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_loss_gradients_and_greedy_tokens(name, tmp_path):
-    files = ["*.json", "model.safetensors"]
-    folder = Path(snapshot_download(name, allow_patterns=files, ignore_patterns="*/*"))
+    folder = download_model(name, tmp_path / "model")
     model, tokenizer = load(folder), AutoTokenizer.from_pretrained(folder)
 
     prompt = "The history of the bicycle begins in"

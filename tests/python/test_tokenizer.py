@@ -5,13 +5,13 @@ and follows a folder's other tokenizer files as transformers does.
 import json
 import os
 import random
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download
+from published import PUBLISHED, download_tokenizer
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -173,7 +173,6 @@ TRAINED = {
     "stripping_tokens": stripping_tokens,
     "unknown_token": unknown_token,
 }
-PUBLISHED = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 
 def tokenize(folder, vocab_size, texts):
@@ -233,11 +232,7 @@ def test_trained_tokenizer_matches(family, tmp_path, tmp_path_factory):
 
 @pytest.mark.parametrize("model", PUBLISHED)
 def test_published_tokenizer_matches(model, tmp_path, tmp_path_factory):
-    files = snapshot_download(model, allow_patterns="*token*.json", ignore_patterns="*/*")
-    for file in Path(files).glob("*token*.json"):
-        shutil.copy(file, tmp_path)
-    assert (tmp_path / "tokenizer_config.json").exists()
-    check_against_package(tmp_path, tmp_path_factory.mktemp("resaved"))
+    check_against_package(download_tokenizer(model, tmp_path), tmp_path_factory.mktemp("resaved"))
 
 
 def flagged(content, **flags):

@@ -1,0 +1,31 @@
+"""Published models, downloaded a file at a time: not every mirror of the hub can list files."""
+
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+
+TOKENIZER_FILES = {
+    "openai-community/gpt2": ["tokenizer.json", "tokenizer_config.json"],
+    "HuggingFaceTB/SmolLM2-135M-Instruct": [
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+    ],
+}
+MODEL_FILES = ["config.json", "generation_config.json", "model.safetensors"]
+PUBLISHED = list(TOKENIZER_FILES)
+
+
+def link_files(name: str, files: list[str], folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    for file in files:
+        (folder / file).symlink_to(hf_hub_download(name, file))
+    return folder
+
+
+def download_tokenizer(name: str, folder: Path) -> Path:
+    return link_files(name, TOKENIZER_FILES[name], folder)
+
+
+def download_model(name: str, folder: Path) -> Path:
+    return link_files(name, MODEL_FILES + TOKENIZER_FILES[name], folder)
