@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -35,6 +37,7 @@ using Tag = hn::ScalableTag<float>;
 // Enough independent sums to hide the latency, and few enough to stay in registers.
 constexpr size_t kSums = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 12 : 24;
 constexpr size_t kRepeats = 8192;
+constexpr bool kHasInt8Dot = (HWY_TARGET & cf::detail::kInt8DotTargets) != 0;
 
 // These return their flops. `value` is unknown to the compiler and takes the result, so that
 // nothing folds away.
@@ -64,14 +67,57 @@ HWY_INLINE size_t RepeatDot(float& value, Sums... sums) {
 #endif
 }
 
-template <size_t... kIndex>
-HWY_INLINE size_t Repeat(bool bf16, float& value, std::index_sequence<kIndex...> /*sums*/) {
-  return bf16 ? RepeatDot(value, hn::Set(Tag(), value + kIndex)...)
-              : RepeatMulAdd(value, hn::Set(Tag(), value + kIndex)...);
+// Without a dot product of bytes, int8 multiplies pairs of 16 bits and adds their sums. There each
+// sum is also an operand, or the compiler would multiply only once.
+template <class Sum>
+HWY_INLINE Sum AddIntegerProducts(Sum sum, [[maybe_unused]] Sum operand) {
+  const hn::RebindToSigned<Tag> di;
+#if HWY_TARGET == HWY_SCALAR
+  return hn::MulAdd(sum, operand, hn::Set(di, 1));
+#else
+  if constexpr (kHasInt8Dot) {
+    const hn::Repartition<std::conditional_t<HWY_ARCH_X86, uint8_t, int8_t>, Tag> first;
+    return hn::SumOfMulQuadAccumulate(di, hn::BitCast(first, operand),
+                                      hn::BitCast(hn::Repartition<int8_t, Tag>(), operand), sum);
+  } else {
+    const hn::Repartition<int16_t, Tag> pairs;
+    return hn::Add(
+        sum, hn::WidenMulPairwiseAdd(di, hn::BitCast(pairs, sum), hn::BitCast(pairs, operand)));
+  }
+#endif
 }
 
-size_t MultiplyInRegisters(bool bf16, float& value) {
-  return Repeat(bf16, value, std::make_index_sequence<kSums>());
+template <class... Sums>
+HWY_INLINE size_t RepeatInt8(float& value, Sums... sums) {
+  const hn::RebindToSigned<Tag> di;
+  const auto operand = hn::BitCast(di, hn::Set(Tag(), value));
+  const volatile size_t repeats = kRepeats;  // with a known count, GCC copies the sums about
+  for (size_t i = 0, end = repeats; i < end; ++i) ((sums = AddIntegerProducts(sums, operand)), ...);
+  value = (hn::ReduceSum(Tag(), hn::ConvertTo(Tag(), sums)) + ...);
+  const size_t per_lane = kHasInt8Dot ? 4 : HWY_TARGET == HWY_SCALAR ? 1 : 2;
+  return 2 * per_lane * kRepeats * sizeof...(sums) * hn::Lanes(Tag());
+}
+
+// As in the library's tile, GCC would spill the integer sums.
+template <size_t... kIndex>
+#if HWY_COMPILER_GCC_ACTUAL
+__attribute__((optimize("no-tree-pre")))
+#endif
+HWY_NOINLINE size_t
+Repeat(cf::Precision precision, float& value, std::index_sequence<kIndex...> /*sums*/) {
+  switch (precision) {
+    case cf::Precision::kF32:
+      return RepeatMulAdd(value, hn::Set(Tag(), value + kIndex)...);
+    case cf::Precision::kBF16:
+      return RepeatDot(value, hn::Set(Tag(), value + kIndex)...);
+    case cf::Precision::kInt8:
+      return RepeatInt8(value, hn::Set(hn::RebindToSigned<Tag>(), kIndex)...);
+  }
+  return 0;
+}
+
+size_t MultiplyInRegisters(cf::Precision precision, float& value) {
+  return Repeat(precision, value, std::make_index_sequence<kSums>());
 }
 
 float MoveBytes(const Streams& streams, size_t begin, size_t end) {
@@ -108,9 +154,9 @@ size_t TargetIndex(cf::Context& ctx) {
 Passes Peak(Job& job) {
   const size_t tasks = job.shape<1>()[0];
   const auto task = [multiply = HWY_DISPATCH_TABLE(MultiplyInRegisters)[TargetIndex(job.ctx())],
-                     bf16 = job.has("bf16")](size_t /*task*/, size_t /*worker*/) {
+                     precision = job.precision()](size_t /*task*/, size_t /*worker*/) {
     float value = 0.5f;
-    return multiply(bf16, value);
+    return multiply(precision, value);
   };
   job.figures()["flops"] = static_cast<double>(tasks * task(0, 0));
   return {[=, &ctx = job.ctx()] { ctx.ParallelFor(tasks, task); }};
@@ -139,7 +185,7 @@ Passes PlainLoop(Job& job) {
 }  // namespace
 
 std::vector<Op> Ceilings() {
-  return {{"Peak", {"64", "64,bf16"}, Peak, false},
+  return {{"Peak", {"64", "64,bf16", "64,int8"}, Peak, false},
           {"PlainLoop", {"32768x1024,reads=1,writes=1"}, PlainLoop, false}};
 }
 

@@ -141,8 +141,11 @@ cf::ContextOptions Job::ReadCommonOptions() {
     cf::detail::Require(!target->empty(), "the option target needs a value");
     options.target = *target;
   }
-  const bool f32 = has("f32"), bf16 = has("bf16"), widen = has("widen"), dot = has("dot");
-  cf::detail::Require(!f32 || !bf16, "the options f32 and bf16 exclude each other");
+  const bool f32 = has("f32"), bf16 = has("bf16"), int8 = has("int8");
+  const bool widen = has("widen"), dot = has("dot");
+  cf::detail::Require(f32 + bf16 + int8 <= 1, "the options f32, bf16 and int8 exclude each other");
+  if (bf16) precision_ = cf::Precision::kBF16;
+  if (int8) precision_ = cf::Precision::kInt8;
   cf::detail::Require(!widen || !dot, "the options widen and dot exclude each other");
   if (widen) options.bf16_method = cf::Bf16Method::kWiden;
   if (dot) options.bf16_method = cf::Bf16Method::kDot;

@@ -19,6 +19,7 @@
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/context.h"
+#include "contraflow/core/precision.h"
 #include "contraflow/core/tokens.h"
 
 namespace bench {
@@ -49,8 +50,8 @@ const std::vector<Op>& AllOps();
 
 class Job {
  public:
-  // Builds the job and calls it once. Every job takes the options `threads`, `target`, `f32` or
-  // `bf16`, and `widen` or `dot`. Any other that its builder does not ask for is refused.
+  // Builds the job and calls it once. Every job takes the options `threads`, `target`, `f32`,
+  // `bf16` or `int8`, and `widen` or `dot`. Any other that its builder does not ask for is refused.
   explicit Job(const std::string& name);
 
   // Those that every job takes, as they follow a shape.
@@ -67,6 +68,7 @@ class Job {
   // The rest is for the ops' builders. What they get lives as long as the job.
 
   cf::Context& ctx() { return *ctx_; }
+  cf::Precision precision() const { return precision_; }
   const std::string& subject() const { return subject_; }
   bool has(const std::string& option);
   size_t number(const std::string& option);  // 0 if absent
@@ -82,7 +84,7 @@ class Job {
   // Random values: in f32, or in the job's type of activations.
   cf::AnyView Floats(size_t rows, size_t cols) { return Filled(cf::ElementType::kF32, rows, cols); }
   cf::AnyView Values(size_t rows, size_t cols) {
-    return Filled(has("bf16") ? cf::ElementType::kBF16 : cf::ElementType::kF32, rows, cols);
+    return Filled(cf::detail::ActivationType(precision_), rows, cols);
   }
   std::span<const cf::Token> Tokens(size_t count, size_t bound);
 
@@ -107,6 +109,7 @@ class Job {
   std::map<std::string, std::string> options_;
   std::set<std::string> asked_;
   std::string common_options_;
+  cf::Precision precision_ = cf::Precision::kF32;
   std::map<std::string, double> figures_;
   std::unique_ptr<cf::Context> ctx_;
   std::vector<std::shared_ptr<void>> kept_;

@@ -13,15 +13,14 @@
 namespace bench {
 namespace {
 
-// With the option `bf16`, frozen weights are held in bf16, as after loading such a checkpoint. With
+// With `bf16` or `int8`, frozen weights are held in bf16, as after loading such a checkpoint. With
 // `head`, the head has a softcap, and LoRA adapts it too.
 cf::Model<>& RandomModel(Job& job, bool frozen) {
   cf::Config config = cf::detail::ReadDescription(job.subject()).config;
-  cf::ModelOptions options = {
-      .precision = job.has("bf16") ? cf::Precision::kBF16 : cf::Precision::kF32,
-      .recompute = job.has("recompute"),
-      .lora = {.rank = job.number("lora")},
-      .weights = cf::InitialWeights::kDeferred};
+  cf::ModelOptions options = {.precision = job.precision(),
+                              .recompute = job.has("recompute"),
+                              .lora = {.rank = job.number("lora")},
+                              .weights = cf::InitialWeights::kDeferred};
   if (job.has("head")) {
     config.final_softcap = 30;
     options.lora.targets = {"*_proj", "lm_head"};
@@ -29,7 +28,7 @@ cf::Model<>& RandomModel(Job& job, bool frozen) {
   auto& model = job.Keep<cf::Model<>>(config, options);
   if (frozen) model.parameters().Freeze("*");
   for (cf::Parameter& parameter : model.parameters()) {
-    if (parameter.frozen() && job.has("bf16")) parameter.Freeze(cf::ElementType::kBF16);
+    if (parameter.frozen()) parameter.Freeze(cf::detail::ActivationType(job.precision()));
   }
   model.parameters().Allocate();
   model.parameters().Initialize(0);

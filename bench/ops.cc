@@ -51,8 +51,10 @@ Passes MatMul(Job& job) {
   if (job.has("denormal")) std::fill_n(Flat(y.gradient).data(), tokens * out, 1e-40f);
   const cf::AnyGradient dw = job.has("dx") ? kSkip : Overwrite(w.gradient);
   const cf::AnyGradient dx = job.has("dw") ? kSkip : Overwrite(x.gradient);
-  return {[=, &job] { cf::MatMul(job.ctx(), w.value, x.value, y.value); },
-          [=, &job] { cf::MatMulVJP(job.ctx(), w.value, x.value, y.gradient, dw, dx); }};
+  return {[=, &job] { cf::MatMul(job.ctx(), w.value, x.value, y.value, job.precision()); },
+          [=, &job] {
+            cf::MatMulVJP(job.ctx(), w.value, x.value, y.gradient, dw, dx, job.precision());
+          }};
 }
 
 // tokens x heads x in x out

@@ -114,7 +114,8 @@ void AddShared(CLI::App& app, Flags& flags) {
       ->type_name("");
   AddChoice(app, "--precision", flags.job.precision, "Of activations and products; default: f32",
             std::map<std::string, cf::Precision>{{"f32", cf::Precision::kF32},
-                                                 {"bf16", cf::Precision::kBF16}});
+                                                 {"bf16", cf::Precision::kBF16},
+                                                 {"int8", cf::Precision::kInt8}});
   AddChoice(app, "--bf16-method", flags.context.bf16_method, "How bf16 products are computed",
             std::map<std::string, cf::Bf16Method>{{"auto", cf::Bf16Method::kAuto},
                                                   {"dot", cf::Bf16Method::kDot},

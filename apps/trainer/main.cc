@@ -38,8 +38,17 @@ Outcome ListTargets() {
   return {{{"targets", cf::Targets()}}};
 }
 
+void WarnIfInt8IsSlow(cf::Context& ctx, const Flags& flags) {
+  const bool fast = (StateOf(ctx).target & cf::detail::kInt8FastTargets) != 0;
+  if (flags.job.precision != cf::Precision::kInt8 || fast || !Leads(flags)) return;
+  Warn(cf::detail::Concat("the SIMD target ", ctx.target(),
+                          " has no int8 dot product, so on most such CPUs int8 is slower than "
+                          "--precision f32"));
+}
+
 Outcome Dispatch(const Flags& flags) {
   cf::Context ctx(flags.context);
+  WarnIfInt8IsSlow(ctx, flags);
   switch (flags.command) {
     case Command::kTrain:
       return Train(ctx, flags);

@@ -41,7 +41,9 @@ TEST_F(CheckpointTest, ARestoredRunGoesOnToTheSameBits) {
   for (const OptimizerOptions& optimizer :
        std::vector<OptimizerOptions>{{}, {OptimizerKind::kSgd}, {OptimizerKind::kSgd, 0}}) {
     for (const ModelOptions& model : std::vector<ModelOptions>{
-             {}, {.precision = Precision::kBF16, .lora = {.rank = 2, .dropout = 0.1f}}}) {
+             {},
+             {.precision = Precision::kBF16, .lora = {.rank = 2, .dropout = 0.1f}},
+             {.precision = Precision::kInt8}}) {
       const TrainerOptions options = {.steps = 8, .optimizer = optimizer};
       SmallRun unbroken(options, model), resumed(options, model);
       SaveAtStepThree(unbroken);

@@ -194,6 +194,7 @@ void ExpectMisuseRefused(const Options&... options) {
       {"segments", {ctx, workspace, std::vector<Segment>{{0, 1}, {1, 3}}}},
       {"positions", {.ctx = ctx, .workspace = workspace, .positions = std::vector{0, 1, 2, 3}}},
       {"dropout", {.ctx = ctx, .workspace = workspace, .dropout = Random(1)}},
+      {"precision", {.ctx = ctx, .workspace = workspace, .precision = Precision::kInt8}},
       {"activations", {.ctx = ctx, .workspace = workspace, .activations = ElementType::kBF16}}};
   for (const auto& other : others) {
     EXPECT_TRUE(Refuses([&] { layer.Backward(other.second, dy, kSkip); }, other.first));

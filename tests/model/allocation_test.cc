@@ -19,6 +19,9 @@ void ForEachWayToRun(const std::function<void(const Config&, const ModelOptions&
     check(config, {});
     check(WithDropout(config), {.precision = Precision::kBF16, .recompute = true});
     check(config, {.precision = Precision::kBF16, .lora = {.rank = 3, .dropout = 0.1f}});
+    check(WithDropout(config), {.precision = Precision::kInt8, .recompute = true});
+    check(config,
+          {.precision = Precision::kInt8, .lora = {.rank = 3, .targets = {"*_proj", "lm_head"}}});
     check(WithDropout(config),
           {.recompute = true, .lora = {.rank = 2, .targets = {"lm_head", "mlp"}}});
   });
@@ -127,6 +130,15 @@ TEST(ModelMemory, EachSettingSavesWhatItShould) {
   constexpr size_t kColumn = 1024 * sizeof(float);
   EXPECT_GE(full.activations - PlanFor({}, 1024, "mlp").activations, 24 * 512 * kColumn);
   EXPECT_LT(full.activations - PlanFor({}, 1024, "down_proj").activations, 2 * 2048 * kColumn);
+}
+
+TEST(ModelMemory, LoraNeedsNoMoreInInt8ThanInBf16) {
+  for (const bool recompute : {false, true}) {
+    for (const size_t length : {size_t{64}, size_t{512}, size_t{2048}}) {
+      EXPECT_LE(PlanFor({Precision::kInt8, recompute, {.rank = 8}}, length).total(),
+                PlanFor({Precision::kBF16, recompute, {.rank = 8}}, length).total());
+    }
+  }
 }
 
 TEST(ModelMemory, GrowsLinearlyWithTheLength) {

@@ -84,6 +84,16 @@ TEST(Decoding, WithNarrowCachesActivationsAndWeights) {
   });
 }
 
+// Steps of up to three tokens are not rounded to int8, so they differ from the full pass.
+TEST(Decoding, InInt8) {
+  ForEachFamily([](const Config& config) {
+    Model<> model = Scrambled(config, {.precision = Precision::kInt8, .lora = {.rank = 3}});
+    ForEachTarget([&](Context& ctx) {
+      ExpectDecodingEqualsFullPass(ctx, model, {.activations = ElementType::kBF16}, 0.1);
+    });
+  });
+}
+
 TEST(Decoding, AfterALongPromptAtAnyThreadCount) {
   Context one({.threads = 1}), five({.threads = 5});
   const Tokens text = RandomTokens(400, 0);

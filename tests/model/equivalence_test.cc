@@ -12,7 +12,7 @@
 namespace contraflow::test {
 namespace {
 
-constexpr Precision kPrecisions[] = {Precision::kF32, Precision::kBF16};
+constexpr Precision kPrecisions[] = {Precision::kF32, Precision::kBF16, Precision::kInt8};
 
 // Large enough that each op is cut into several tasks.
 TEST(ModelEquivalence, LargeStepsHaveTheSameBitsAtAnyThreadCount) {

@@ -44,7 +44,7 @@ TEST(TokenBatchesTest, EachEpochHasEveryTargetOnceInAnOrderOfItsOwn) {
 
 TEST(TrainerTest, LearnsAndValidatesAtIntervalsAndAtTheEnd) {
   TokenBatches validation(Cycle(30), 3, 9);
-  for (const Precision precision : {Precision::kF32, Precision::kBF16}) {
+  for (const Precision precision : {Precision::kF32, Precision::kBF16, Precision::kInt8}) {
     SmallRun run(
         {.steps = 70, .learning_rate = {0.03f}, .validation = &validation, .validate_every = 30},
         {precision});

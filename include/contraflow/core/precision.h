@@ -12,7 +12,10 @@ namespace contraflow {
 
 // With kBF16, products take bf16 activations and those are what is saved. The residual stream, norm
 // statistics, softmax, the loss, trained weights and their gradients stay f32.
-enum class Precision : uint8_t { kF32, kBF16 };
+//
+// kInt8 is the same, except that the products of linear layers and of the head rotate their
+// operands, round them to int8 and sum in int32. Each such product is off by about 1%.
+enum class Precision : uint8_t { kF32, kBF16, kInt8 };
 
 namespace detail {
 
@@ -21,6 +24,7 @@ inline ElementType ActivationType(Precision precision) {
     case Precision::kF32:
       return ElementType::kF32;
     case Precision::kBF16:
+    case Precision::kInt8:
       return ElementType::kBF16;
   }
   Fail("the precision is not valid");
@@ -33,6 +37,8 @@ inline const char* PrecisionName(Precision precision) {
       return "f32";
     case Precision::kBF16:
       return "bf16";
+    case Precision::kInt8:
+      return "int8";
   }
   Fail("the precision is not valid");
 }

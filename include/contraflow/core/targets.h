@@ -14,12 +14,27 @@
 // A mask of Highway's target bits. Each costs compile time, so by default only those that differ in
 // speed are built. HWY_TARGETS builds them all.
 #ifndef CONTRAFLOW_TARGETS
-#define CONTRAFLOW_TARGETS (HWY_AVX2 | HWY_AVX3 | HWY_AVX3_ZEN4 | HWY_NEON | HWY_SVE | HWY_SVE_256)
+#define CONTRAFLOW_TARGETS                                                                  \
+  (HWY_AVX2 | HWY_AVX3 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_NEON | HWY_NEON_BF16 | HWY_SVE | \
+   HWY_SVE_256)
 #endif
 #define CONTRAFLOW_DETAIL_BUILT_TARGETS ((HWY_TARGETS & (CONTRAFLOW_TARGETS)) | HWY_STATIC_TARGET)
 
 namespace contraflow {
 namespace detail {
+
+// The targets that have a dot product of bytes.
+static constexpr int64_t kInt8DotTargets = (2 * HWY_AVX3_DL - 1) | HWY_ALL_SVE | HWY_NEON_BF16
+#ifdef __ARM_FEATURE_DOTPROD
+                                           | HWY_ALL_NEON
+#endif
+    ;
+
+// Without it, int8 multiplies pairs of 16 bits. That beats f32 on x86 up to AVX2. The CPUs that
+// stop at AVX3, and Arm's, do no more of those in a cycle than of f32, and then the rounding is a
+// loss.
+static constexpr int64_t kInt8FastTargets =
+    kInt8DotTargets | HWY_AVX2 | HWY_SSE4 | HWY_SSSE3 | HWY_SSE2;
 
 #ifdef CONTRAFLOW_PRECOMPILED
 int64_t BuiltTargets();

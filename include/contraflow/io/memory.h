@@ -161,7 +161,7 @@ inline void RequireRoom(const TrainingMemory& memory, const ModelOptions& option
   const std::string activations =
       Concat("Activations shrink with a smaller --batch (train's --accumulate makes up for it), ",
              "a shorter --seq", options.recompute ? "" : ", --recompute",
-             options.precision == Precision::kBF16 ? "" : ", --precision bf16", ".");
+             options.precision != Precision::kF32 ? "" : ", --precision bf16", ".");
   const std::string state =
       Concat("Gradients and optimizer state shrink with ",
              options.lora.rank == 0 ? "--lora-rank 8" : "a lower --lora-rank", " or --freeze; ",

@@ -86,7 +86,8 @@ class Linear : public detail::RemembersForward<Linear, detail::SavedLinear> {
             .dropout = dropout_.mask(pass.dropout),
             .residual = residual,
             .u = adapter_.rank() != 0 ? Frame(pass, y.rows()).KeepF32(adapter_.rank()) : AnyView(),
-            .y = y};
+            .y = y,
+            .precision = pass.precision};
   }
 
   // The matching argument to ProjectionsVJP. It takes the parameters' next gradients.
@@ -101,7 +102,8 @@ class Linear : public detail::RemembersForward<Linear, detail::SavedLinear> {
             .dw = GradientOf(pass, weight_),
             .dbias = GradientOf(pass, bias_),
             .da = GradientOf(pass, adapter_.a),
-            .db = GradientOf(pass, adapter_.b)};
+            .db = GradientOf(pass, adapter_.b),
+            .precision = saved.precision};
   }
 
  private:

@@ -11,6 +11,7 @@
 #include "contraflow/core/context.h"
 #include "contraflow/core/gradient.h"
 #include "contraflow/core/keeping_span.h"
+#include "contraflow/core/precision.h"
 #include "contraflow/core/random.h"
 #include "contraflow/core/segments.h"
 #include "contraflow/layers/parameter.h"
@@ -29,6 +30,7 @@ struct Pass {
   mutable detail::KeepingSpan<int32_t> positions = {};  // of each row, for RoPE
   std::optional<Random> dropout = {};                   // absent: off
   ElementType activations = ElementType::kF32;
+  Precision precision = Precision::kF32;  // of linear layers' products; kF32 takes x as it is
 };
 
 // Where the next VJP puts the gradient of `parameter`, which may be null. Unlike NextGradient, it

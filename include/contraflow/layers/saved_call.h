@@ -25,13 +25,15 @@ class PassDigest {
       : segments_(Hash<Segment>(pass.segments)),
         positions_(Hash<int32_t>(pass.positions)),
         dropout_(pass.dropout ? pass.dropout->Bits(0) : 0),
-        activations_(pass.activations) {}
+        activations_(pass.activations),
+        precision_(pass.precision) {}
 
   // The member that differs, or null.
   const char* Difference(const PassDigest& other) const {
     if (segments_ != other.segments_) return "segments";
     if (positions_ != other.positions_) return "positions";
     if (dropout_ != other.dropout_) return "dropout";
+    if (precision_ != other.precision_) return "precision";
     return activations_ != other.activations_ ? "activations" : nullptr;
   }
 
@@ -46,6 +48,7 @@ class PassDigest {
   size_t segments_ = 0, positions_ = 0;
   uint64_t dropout_ = 0;
   ElementType activations_ = ElementType::kF32;
+  Precision precision_ = Precision::kF32;
 };
 
 // A mark in the workspace, for a backward pass that overwrites what was saved. Copies share it.

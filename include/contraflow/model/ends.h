@@ -84,7 +84,13 @@ struct HeadParameters {
                                               {.deviation = c.initial_deviation}})),
         adapter(parameters, "lm_head", *weight, options.lora, /*targeted_by_default=*/false),
         softcap(c.final_softcap),
-        precision(options.precision) {}
+        precision(PrecisionFor(c, options.precision)) {}
+
+  // A final LayerNorm, as in GPT-2, may leave a few huge elements that only shift all logits
+  // together. In int8 their rounding errors would not cancel.
+  static Precision PrecisionFor(const Config& c, Precision asked) {
+    return asked == Precision::kInt8 && c.norm == NormKind::kLayer ? Precision::kBF16 : asked;
+  }
 
   OutputHead Operands(const std::optional<Random>& dropout) const {
     return {.w = weight->weights(),

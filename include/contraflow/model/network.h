@@ -30,7 +30,8 @@ inline Pass PassOver(Context& ctx, Workspace& workspace, const Batch& batch,
           .segments = batch.segments(),
           .positions = batch.positions(),
           .dropout = dropout,
-          .activations = ActivationType(precision)};
+          .activations = ActivationType(precision),
+          .precision = precision};
 }
 
 struct SavedNetwork {

@@ -231,11 +231,14 @@ inline void Transformer::Decode(Context& ctx, Cache& cache,
   EndOpenPass();
 
   Cache::Step& step = cache.BeginStep(tokens);
+  // Outside int8, the type of the cache's activations decides the precision.
+  const bool int8 = options_.precision == Precision::kInt8;
   const Pass pass = {.ctx = ctx,
                      .workspace = workspace_,
                      .segments = step.queries,
                      .positions = step.positions,
-                     .activations = cache.options_.activations};
+                     .activations = cache.options_.activations,
+                     .precision = int8 ? Precision::kInt8 : Precision::kF32};
   const AnyView stream = network_.Decode(
       pass, step.tokens, {.lengths = cache.lengths_, .keys = step.keys}, cache.layers_);
 

@@ -21,7 +21,7 @@ struct OutputHead {
   Weights w = {};  // [vocabulary, hidden]
   LowRank adapter = {};
   float softcap = 0;                      // 0: none
-  Precision precision = Precision::kF32;  // kBF16 rounds x first; kF32 takes it as it is
+  Precision precision = Precision::kF32;  // kF32 takes x as it is; the others round it first
 };
 
 // dw and db are summed over chunks, so they must be f32.
@@ -69,8 +69,11 @@ AnyConstView HeadInput(Runner auto& ctx, const Temporaries& temporaries, const O
 HeadArgs EnterHead(Runner auto& ctx, const Temporaries& temporaries, const OutputHead& head,
                    AnyConstView x, const HeadGradients& gradients, AnyGradient dx) {
   const LowRank& adapter = head.adapter;
-  HeadArgs args = {
-      .w = head.w, .x = HeadInput(ctx, temporaries, head, x), .dw = gradients.dw, .dx = dx};
+  HeadArgs args = {.w = head.w,
+                   .x = HeadInput(ctx, temporaries, head, x),
+                   .dw = gradients.dw,
+                   .dx = dx,
+                   .int8 = head.precision == Precision::kInt8};
   if (adapter.rank() == 0) return args;
   const AnyView u = temporaries.TakeF32(x.rows(), adapter.rank());
   args.b = adapter.b;

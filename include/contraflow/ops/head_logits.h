@@ -19,8 +19,9 @@ void HeadLogits(Runner auto&& ctx, const OutputHead& head, AnyConstView x, AnyVi
   detail::CheckAliasing(ctx, "HeadLogits", {{"logits", logits}}, {{"x", x}});
   const detail::Temporaries temporaries(ctx);
   const AnyView u = temporaries.TakeF32(x.rows(), head.adapter.rank());
-  Projections(ctx, detail::HeadInput(ctx, temporaries, head, x),
-              {{.w = w, .adapter = head.adapter, .u = u, .y = logits}});
+  Projections(
+      ctx, detail::HeadInput(ctx, temporaries, head, x),
+      {{.w = w, .adapter = head.adapter, .u = u, .y = logits, .precision = head.precision}});
   if (head.softcap != 0) Softcap(ctx, head.softcap, logits, logits);
 }
 

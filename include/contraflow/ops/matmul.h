@@ -13,47 +13,81 @@
 namespace contraflow {
 namespace detail {
 
+template <Int8 kInt8>
 void MatMul(Runner auto& ctx, const WeightInput auto& w, AnyConstView bias, const Input auto& x,
-            Output auto& y) {
+            Output auto& y, Precision precision) {
   CONTRAFLOW_CHECK_EXTENT("MatMul", Cols, x, Cols, w);
   CONTRAFLOW_CHECK_EXTENT("MatMul", Rows, y, Rows, x);
   CONTRAFLOW_CHECK_EXTENT("MatMul", Cols, y, Rows, w);
   CheckAliasing(ctx, "MatMul", {{"y", y}}, {{"w", w}, {"bias", bias}, {"x", x}});
-  const Projection only[] = {{.w = w, .bias = bias, .y = y}};
-  MultiplyProjections<1>(ctx, x, only);
+  const Projection only[] = {{.w = w, .bias = bias, .y = y, .precision = precision}};
+  MultiplyProjections<1, kInt8>(ctx, x, only);
 }
 
-}  // namespace detail
-
-void MatMul(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x, Output auto&& y) {
-  detail::MatMul(ctx, w, AnyConstView(), x, y);
-}
-
-void MatMul(Runner auto&& ctx, const WeightInput auto& w, const Input auto& bias,
-            const Input auto& x, Output auto&& y) {
-  CONTRAFLOW_CHECK_VECTOR("MatMul", bias, Rows, w);
-  detail::MatMul(ctx, w, bias, x, y);
-}
-
-// dw = dy' x, dbias = the sum of dy's rows, dx = dy w.
-void MatMulVJP(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x,
+template <Int8 kInt8>
+void MatMulVJP(Runner auto& ctx, const WeightInput auto& w, const Input auto& x,
                const Input auto& dy, GradientOutput auto dw, GradientOutput auto dbias,
-               GradientOutput auto dx) {
+               GradientOutput auto dx, Precision precision) {
   CONTRAFLOW_CHECK_EXTENT("MatMulVJP", Cols, x, Cols, w);
   CONTRAFLOW_CHECK_EXTENT("MatMulVJP", Rows, dy, Rows, x);
   CONTRAFLOW_CHECK_EXTENT("MatMulVJP", Cols, dy, Rows, w);
   CONTRAFLOW_CHECK_SHAPE("MatMulVJP", dw, w);
   CONTRAFLOW_CHECK_VECTOR("MatMulVJP", dbias, Rows, w);
   CONTRAFLOW_CHECK_SHAPE("MatMulVJP", dx, x);
-  detail::CheckAliasing(ctx, "MatMulVJP", {{"dw", dw}, {"dbias", dbias}, {"dx", dx}},
-                        {{"w", w}, {"x", x}, {"dy", dy}});
-  const ProjectionVJP only[] = {{.w = w, .dy = dy, .dw = dw, .dbias = dbias}};
-  detail::MultiplyProjectionsVJP<1>(ctx, x, only, {detail::PreparedGradients{.dsum = dy}}, dx);
+  CheckAliasing(ctx, "MatMulVJP", {{"dw", dw}, {"dbias", dbias}, {"dx", dx}},
+                {{"w", w}, {"x", x}, {"dy", dy}});
+  const ProjectionVJP only[] = {
+      {.w = w, .dy = dy, .dw = dw, .dbias = dbias, .precision = precision}};
+  MultiplyProjectionsVJP<1, kInt8>(ctx, x, only, {PreparedGradients{.dsum = dy}}, dx);
+}
+
+}  // namespace detail
+
+void MatMul(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x, Output auto&& y) {
+  detail::MatMul<detail::Int8::kLeftOut>(ctx, w, AnyConstView(), x, y, Precision::kF32);
+}
+
+void MatMul(Runner auto&& ctx, const WeightInput auto& w, const Input auto& bias,
+            const Input auto& x, Output auto&& y) {
+  CONTRAFLOW_CHECK_VECTOR("MatMul", bias, Rows, w);
+  detail::MatMul<detail::Int8::kLeftOut>(ctx, w, bias, x, y, Precision::kF32);
+}
+
+// dw = dy' x, dbias = the sum of dy's rows, dx = dy w.
+void MatMulVJP(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x,
+               const Input auto& dy, GradientOutput auto dw, GradientOutput auto dbias,
+               GradientOutput auto dx) {
+  detail::MatMulVJP<detail::Int8::kLeftOut>(ctx, w, x, dy, dw, dbias, dx, Precision::kF32);
 }
 
 void MatMulVJP(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x,
                const Input auto& dy, GradientOutput auto dw, GradientOutput auto dx) {
   MatMulVJP(ctx, w, x, dy, dw, kSkip, dx);
+}
+
+// The same four in a precision of the caller's choice, whatever the types of the arguments. kF32
+// takes them as they are. Only a program that calls one of these compiles the int8 kernel.
+void MatMul(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x, Output auto&& y,
+            Precision precision) {
+  detail::MatMul<detail::Int8::kOffered>(ctx, w, AnyConstView(), x, y, precision);
+}
+
+void MatMul(Runner auto&& ctx, const WeightInput auto& w, const Input auto& bias,
+            const Input auto& x, Output auto&& y, Precision precision) {
+  CONTRAFLOW_CHECK_VECTOR("MatMul", bias, Rows, w);
+  detail::MatMul<detail::Int8::kOffered>(ctx, w, bias, x, y, precision);
+}
+
+void MatMulVJP(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x,
+               const Input auto& dy, GradientOutput auto dw, GradientOutput auto dbias,
+               GradientOutput auto dx, Precision precision) {
+  detail::MatMulVJP<detail::Int8::kOffered>(ctx, w, x, dy, dw, dbias, dx, precision);
+}
+
+void MatMulVJP(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x,
+               const Input auto& dy, GradientOutput auto dw, GradientOutput auto dx,
+               Precision precision) {
+  MatMulVJP(ctx, w, x, dy, dw, kSkip, dx, precision);
 }
 
 }  // namespace contraflow

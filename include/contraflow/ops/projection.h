@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <span>
 
+#include "contraflow/core/precision.h"
 #include "contraflow/core/random.h"
 #include "contraflow/core/weights.h"
 #include "contraflow/ops/check.h"
@@ -23,6 +24,7 @@ struct Projection {
   AnyConstView residual = {};  // as y
   AnyView u = {};              // [rows, rank]: an adapter writes it, and its VJP reads it
   AnyView y = {};              // [rows, out]
+  Precision precision = Precision::kF32;  // of x w'; kF32 takes x as it is
 };
 
 // The same projection on the way back. The residual's gradient is dy itself.
@@ -36,6 +38,7 @@ struct ProjectionVJP {
   AnyGradient dbias = kSkip;
   AnyGradient da = kSkip;
   AnyGradient db = kSkip;
+  Precision precision = Precision::kF32;  // of dy w and of dw
 };
 
 namespace detail {
@@ -50,7 +53,7 @@ inline void CheckSavedU(const char* op, const LowRank& adapter, AnyConstView x, 
 inline void CheckProjections(Context& ctx, AnyConstView x, std::span<const Projection> all) {
   constexpr const char* kOp = "Projections";
   for (const Projection& projection : all) {
-    const auto& [w, bias, adapter, dropout, residual, u, y] = projection;
+    const auto& [w, bias, adapter, dropout, residual, u, y, precision] = projection;
     CONTRAFLOW_CHECK_EXTENT(kOp, Cols, x, Cols, w);
     CONTRAFLOW_CHECK_EXTENT(kOp, Rows, y, Rows, x);
     CONTRAFLOW_CHECK_EXTENT(kOp, Cols, y, Rows, w);
@@ -87,7 +90,7 @@ inline void CheckProjectionsVJP(Context& ctx, AnyConstView x, std::span<const Pr
     if (projection.dw.wanted() || projection.da.wanted()) x_if_read = x;
   }
   for (const ProjectionVJP& projection : all) {
-    const auto& [w, adapter, dropout, u, dy, dw, dbias, da, db] = projection;
+    const auto& [w, adapter, dropout, u, dy, dw, dbias, da, db, precision] = projection;
     CONTRAFLOW_CHECK_EXTENT(kOp, Cols, x, Cols, w);
     CONTRAFLOW_CHECK_EXTENT(kOp, Rows, dy, Rows, x);
     CONTRAFLOW_CHECK_EXTENT(kOp, Cols, dy, Rows, w);

@@ -4,6 +4,7 @@
 #ifndef CONTRAFLOW_OPS_PROJECTION_PRODUCTS_H_
 #define CONTRAFLOW_OPS_PROJECTION_PRODUCTS_H_
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <span>
@@ -13,13 +14,42 @@
 
 namespace contraflow::detail {
 
+// Whether a caller can ask for int8. If not, its kernel is not compiled.
+enum class Int8 : bool { kLeftOut, kOffered };
+
+// The terms of dx share one precision, which must be allowed by all.
+inline ProductPrecision PrecisionOfSum(AnyConstView x, std::span<const ProjectionVJP> group) {
+  const bool exact = std::ranges::count(group, Precision::kF32, &ProjectionVJP::precision) != 0;
+  return exact ? PrecisionOf(x) : ProductPrecision::kBF16;
+}
+
+// The input of a group of projections. All that take it in int8 share one rounding.
+template <class List>
+class SharedInput {
+ public:
+  SharedInput(List& products, const Int8Operand& x) : products_(products), x_(x) {}
+
+  Operand For(Precision precision) {
+    if (precision != Precision::kInt8) return Unrounded(x_);
+    if (rounded_.int8 == nullptr) rounded_ = products_.Activations(precision, x_);
+    return rounded_;
+  }
+
+ private:
+  List& products_;
+  Int8Operand x_;
+  Operand rounded_;
+};
+
 // y = x w' + bias + scale u b', for at most kMost projections. Without dropout it adds the
 // residual.
-template <size_t kMost>
+template <size_t kMost, Int8 kInt8>
 void MultiplyProjections(Runner auto& ctx, AnyConstView x, std::span<const Projection> group) {
-  ProductList<kMost> products;
+  ProductList<kMost, kInt8 == Int8::kOffered ? 1 : 0> products;
+  SharedInput input(products, {.source = x, .spares_outliers = true});
   for (const Projection& p : group) {
-    Product& y = products.Add(ProjectionProduct(x, p.w, p.y));
+    Product& y = products.Add(Product(Overwrite(p.y), PrecisionOf(x, p.precision)));
+    y.Add(input.For(p.precision), Transposed(p.w));
     y.bias = p.bias;
     if (p.adapter.rank() != 0) y.Add(Plain(p.u), Transposed(p.adapter.b), p.adapter.scale);
     if (p.dropout.rate == 0) y.residual = p.residual;
@@ -35,16 +65,22 @@ struct PreparedGradients {
 };
 
 // dx = the sum of dsum w, dw = dsum' x, dbias, and the same two from du to dx and da.
-template <size_t kMost>
+template <size_t kMost, Int8 kInt8>
 void MultiplyProjectionsVJP(Runner auto& ctx, AnyConstView x, std::span<const ProjectionVJP> group,
                             const std::array<PreparedGradients, kMost>& prepared, AnyGradient dx) {
-  ProductList<1 + 2 * kMost> products;
-  Product& input_gradient = products.Add(Product(dx, PrecisionOf(x)));
+  ProductList<1 + 2 * kMost, kInt8 == Int8::kOffered ? 1 + 2 * kMost : 0> products;
+  SharedInput input(products, {.source = x, .side = Side::kRight, .along_tokens = true});
+  Product& input_gradient = products.Add(Product(dx, PrecisionOfSum(x, group)));
   for (size_t i = 0; i < group.size(); ++i) {
     const ProjectionVJP& p = group[i];
     const auto& [dsum, du, adapter_input] = prepared[i];
-    input_gradient.Add(Plain(dsum), Plain(p.w));
-    products.Add(WeightGradient(dsum, x, p.dw));
+    if (dx.wanted())
+      input_gradient.Add(products.Activations(p.precision, {.source = dsum}), Plain(p.w));
+    if (p.dw.wanted()) {
+      products.Add(Product(p.dw, PrecisionOf(x, p.precision)))
+          .Add(products.Activations(p.precision, {.source = dsum, .along_tokens = true}),
+               input.For(p.precision));
+    }
     // Behind dropout, the adapter's share cannot be a term of the sum.
     if (p.adapter.rank() != 0 && p.adapter.dropout.rate == 0)
       input_gradient.Add(Plain(du), Plain(p.adapter.a));

@@ -1,7 +1,8 @@
 // The linear op: several projections of one input x [rows, in], such as Q, K and V. They share
 // their parallel regions, and the input's gradient is one sum of products.
-// Sums are f32. If x is bf16, other operands may be rounded to bf16 too. No output may share
-// elements with anything.
+// Sums are f32. If x is bf16, other operands may be rounded to bf16 too. A projection may ask
+// for int8, as MatMul may; its adapter is not rounded that far. No output may share elements with
+// anything.
 
 #ifndef CONTRAFLOW_OPS_PROJECTIONS_H_
 #define CONTRAFLOW_OPS_PROJECTIONS_H_
@@ -35,7 +36,7 @@ void ProjectGroup(Runner auto& ctx, AnyConstView x, std::span<const Projection> 
   }
   products.Run(ctx, "Lora");
 
-  MultiplyProjections<kProjectionsAtOnce>(ctx, x, group);
+  MultiplyProjections<kProjectionsAtOnce, Int8::kOffered>(ctx, x, group);
 
   for (const Projection& p : group) {
     if (p.dropout.rate == 0) continue;
@@ -48,7 +49,9 @@ void ProjectGroup(Runner auto& ctx, AnyConstView x, std::span<const Projection> 
 AnyConstView GradientOfSum(Runner auto& ctx, const Temporaries& temporaries, AnyConstView x,
                            const ProjectionVJP& p) {
   const ElementType type = PreparedType(x);
-  if (p.dropout.rate == 0 && (type == ElementType::kF32 || type == p.dy.type())) return p.dy;
+  const bool only_int8 = p.precision == Precision::kInt8 && p.adapter.rank() == 0;
+  if (p.dropout.rate == 0 && (type == ElementType::kF32 || type == p.dy.type() || only_int8))
+    return p.dy;
   const AnyView dsum = temporaries.Take(type, p.dy.rows(), p.dy.cols());
   if (p.dropout.rate == 0) {
     Copy(ctx, p.dy, dsum);
@@ -77,7 +80,7 @@ void ProjectGroupVJP(Runner auto& ctx, AnyConstView x, std::span<const Projectio
   }
   products.Run(ctx, "LoraVJP");
 
-  MultiplyProjectionsVJP(ctx, x, group, prepared, dx);
+  MultiplyProjectionsVJP<kProjectionsAtOnce, Int8::kOffered>(ctx, x, group, prepared, dx);
 
   for (size_t i = 0; i < group.size() && dx.wanted(); ++i) {
     const LowRank& adapter = group[i].adapter;

@@ -14,6 +14,7 @@
 #include "contraflow/simd/attention/attention-inl.h"
 #include "contraflow/simd/attention/attention_slices-inl.h"
 #include "contraflow/simd/products/head-inl.h"
+#include "contraflow/simd/products/int8_products-inl.h"
 #include "contraflow/simd/products/products-inl.h"
 #include "contraflow/simd/rows/embedding-inl.h"
 #include "contraflow/simd/rows/norm-inl.h"

@@ -27,6 +27,7 @@ template void Dispatch(Context&, const EmbeddingArgs&);
 template void Dispatch(Context&, const EmbeddingVJPArgs&);
 template void Dispatch(Context&, const HeadLogitsVJPArgs&);
 template void Dispatch(Context&, const HeadLossArgs&);
+template void Dispatch(Context&, const Int8ProductsArgs&);
 template void Dispatch(Context&, const NormArgs&);
 template void Dispatch(Context&, const NormVJPArgs&);
 template void Dispatch(Context&, const ProductsArgs&);

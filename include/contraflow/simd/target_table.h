@@ -25,9 +25,17 @@ namespace CONTRAFLOW_DETAIL_TABLE {
 template <int64_t kTarget>
 struct TargetKernels;
 
+// AVX3_DL adds to AVX3 only the dot product of bytes, so kernels without int8 are not built twice.
+template <class Args>
+constexpr int64_t TargetsFor(int64_t built) {
+  constexpr bool kUsesInt8 = requires { requires Args::kMayUseInt8; };
+  const bool needless = !kUsesInt8 && (built & HWY_AVX3) != 0;
+  return needless ? built & ~HWY_AVX3_DL : built;
+}
+
 // A context made in a file with other flags may name a target that this file lacks; it then gets
 // the next best.
-template <class Args, int64_t kLeft = CONTRAFLOW_DETAIL_BUILT_TARGETS>
+template <class Args, int64_t kLeft = TargetsFor<Args>(CONTRAFLOW_DETAIL_BUILT_TARGETS)>
 void Dispatch(Context& ctx, const Args& args) {
   constexpr int64_t kBest = BestOf(kLeft);
   if constexpr (kLeft != kBest) {

@@ -5,6 +5,7 @@
 #define CONTRAFLOW_TESTING_TWINS_H_
 
 #include "contraflow/testing/twins/attention.h"
+#include "contraflow/testing/twins/int8.h"
 #include "contraflow/testing/twins/loss.h"
 #include "contraflow/testing/twins/optimizer.h"
 #include "contraflow/testing/twins/pointwise.h"

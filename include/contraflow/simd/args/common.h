@@ -19,8 +19,27 @@ struct Range {
   size_t begin = 0;
   size_t end = 0;
 
-  size_t size() const { return end - begin; }
-  bool empty() const { return end == begin; }
+  constexpr size_t size() const { return end - begin; }
+  constexpr bool empty() const { return end == begin; }
+};
+
+// A depth in the fewest blocks of at most `most`, of even lengths that are multiples of `unit`.
+class DepthCut {
+ public:
+  DepthCut() = default;
+  constexpr DepthCut(size_t depth, size_t most, size_t unit)
+      : depth_(depth),
+        count_(DivideUp(depth, most)),
+        length_(count_ == 0 ? 0 : RoundUp(DivideUp(depth, count_), unit)) {}
+
+  constexpr size_t count() const { return count_; }
+  constexpr size_t length() const { return length_; }
+  constexpr Range operator[](size_t block) const {
+    return {block * length_, std::min((block + 1) * length_, depth_)};
+  }
+
+ private:
+  size_t depth_ = 0, count_ = 0, length_ = 0;
 };
 
 struct Work {

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "contraflow/core/weights.h"
+#include "contraflow/simd/args/int8_products.h"
 #include "contraflow/simd/args/products.h"
 #include "contraflow/simd/args/softmax.h"
 
@@ -17,6 +18,7 @@ namespace contraflow::detail {
 struct HeadArgs {
   static constexpr size_t kMaxLogitBytes = size_t{257} << 20;
   static constexpr size_t kMaxChunkRows = 512;
+  static constexpr size_t kSliceRows = 4096;  // of dw, whose operand is rounded to int8 at once
 
   Weights w = {};
   AnyConstView x = {};
@@ -24,30 +26,45 @@ struct HeadArgs {
   AnyConstView u = {};
   float adapter_scale = 0;
   AnyGradient dw = kSkip, dx = kSkip, db = kSkip, du = kSkip;
+  bool int8 = false;
 
   // A chunk's rows of x or u, and of its gradient.
   struct Gathered {
-    Gathered(ScratchCursor& scratch, size_t size)
-        : values(scratch.Take(size)), gradient(scratch.Take(size)) {}
+    Gathered(ScratchCursor& scratch, size_t rows, size_t cols, size_t gradient_cols)
+        : values(scratch.Take(rows * cols)), gradient(scratch.Take(rows * gradient_cols)) {}
 
-    float *values, *gradient;
+    float* values;
+    float* gradient;  // in int8, it holds the rounded x until the logits exist
   };
 
   struct Chunk {
     Chunk(ScratchCursor& scratch, const HeadArgs& args)
         : logits(scratch.Take(args.chunk_rows() * args.logit_stride())),
-          x(scratch, args.chunk_rows() * args.x.cols()),
-          u(scratch, args.chunk_rows() * args.u.cols()),
+          x(scratch, args.chunk_rows(), args.x.cols(),
+            std::max(args.x.cols(), args.Int8StrideOf(args.x.cols()))),
+          u(scratch, args.chunk_rows(), args.u.cols(), args.u.cols()),
           rows(scratch.Take<size_t>(args.chunk_rows())),
-          losses(scratch.Take<double>(args.chunk_rows())) {}
+          losses(scratch.Take<double>(args.chunk_rows())),
+          x_along_tokens(scratch.Take(args.x.cols() * args.dw_operand_stride())),
+          slice_along_tokens(
+              scratch.Take(std::min(args.w.rows(), kSliceRows) * args.dw_operand_stride())) {}
 
     float* logits;
     Gathered x, u;
     size_t* rows;  // where each slot comes from
     double* losses;
+    float *x_along_tokens, *slice_along_tokens;  // the operands of dw in int8
   };
 
-  size_t logit_stride() const { return OddLineStride(w.rows(), sizeof(float)); }
+  size_t Int8StrideOf(size_t depth) const { return int8 ? Int8Stride(depth) : 0; }
+  size_t dw_operand_stride() const { return dw.wanted() ? Int8StrideOf(chunk_rows()) : 0; }
+
+  // A row's gradient takes the place of its logits: in bf16, and from this word on in int8 too.
+  size_t int8_gradient_word() const { return RoundUp(DivideUp(w.rows(), 2), kFloatsPerLine); }
+  size_t logit_stride() const {
+    const size_t gradient = int8 ? int8_gradient_word() + Int8RowWords(w.rows()) : 0;
+    return OddLineStride(std::max(w.rows(), gradient), sizeof(float));
+  }
   size_t chunk_rows() const {
     return std::min(x.rows(), std::clamp<size_t>(kMaxLogitBytes / (logit_stride() * sizeof(float)),
                                                  1, kMaxChunkRows));
@@ -62,6 +79,8 @@ struct HeadArgs {
 };
 
 struct HeadLossArgs {
+  static constexpr bool kMayUseInt8 = true;
+
   HeadArgs head;
   LossTargets targets;
   Loss* loss = nullptr;
@@ -77,6 +96,8 @@ struct HeadLossArgs {
 };
 
 struct HeadLogitsVJPArgs {
+  static constexpr bool kMayUseInt8 = true;
+
   HeadArgs head;
   AnyConstView logits, dlogits;
   float softcap = 0;

@@ -9,6 +9,7 @@
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/unreachable.h"
 #include "contraflow/core/weights.h"
+#include "contraflow/simd/args/int8_operand.h"
 
 namespace contraflow::detail {
 
@@ -23,6 +24,7 @@ struct Operand {
   StoredMatrix stored;
   bool transposed = false;
   size_t step = 0;  // elements from one item of a batch to the next; all items have the same scales
+  const Int8Operand* int8 = nullptr;  // the same matrix, if it is rounded beforehand
 
   size_t rows() const { return transposed ? stored.elements.cols() : stored.elements.rows(); }
   size_t cols() const { return transposed ? stored.elements.rows() : stored.elements.cols(); }

@@ -9,56 +9,83 @@
 #include <cstddef>
 
 #include "contraflow/core/buffer.h"
-#include "contraflow/core/element.h"
+#include "contraflow/core/precision.h"
+#include "contraflow/simd/args/int8_operand.h"
 #include "contraflow/simd/args/scratch.h"
 
 namespace contraflow::detail {
 
 // Sizes are in words of 32 bits, each of which holds one or more packed elements.
 struct BlockSizes {
-  // The row of the table is for this packed type, on targets whose vectors are at least this long.
-  ElementType packed;
+  // The row of the table is for this format, on targets whose vectors are at least this long.
+  Precision format;
   size_t vector_bytes;
 
-  size_t depth;            // of one block; changing it changes the order of sums, and so the bits
-  size_t packed_b;         // half the second-level cache of such a CPU
-  size_t max_cols = 1024;  // of one share
-  size_t run_rows = 48;    // of A that are packed at once: whole tiles and whole cache lines
-  size_t sums = size_t{128} * 1024;  // in f32, for an output of another type
+  size_t depth;     // of one block; changing it changes the order of sums, and so the bits
+  size_t packed_b;  // half the second-level cache of such a CPU
+  size_t max_cols = kMostColumns;  // of one share
+  size_t run_rows = 48;  // of A that are packed at once: whole tiles and whole cache lines
+
+  // These hold for every kernel, so that the terms of a product can share its sums.
+  static constexpr size_t kMostColumns = 1024;
+  static constexpr size_t kSums = size_t{128} * 1024;  // in f32, for an output of another type
 };
 
+// Columns that are rounded to int8 together: a cache line of bf16.
+inline constexpr size_t kInt8StripColumns = 32;
+
+// The depth is fixed by the format; this has room for it as 16-bit elements, with the trailers.
+// Shares are narrow because A costs no packing, and the next one's weights can then be prefetched.
+constexpr BlockSizes Int8Blocks() {
+  constexpr size_t kWords = kInt8BlockDepth / 2 + 2 * kTrailerWords, kColumns = 128;
+  return {.format = Precision::kInt8,
+          .vector_bytes = 0,
+          .depth = kWords,
+          .packed_b = kWords * kColumns,
+          .max_cols = kColumns,
+          .run_rows = 24};
+}
+
 // The first row that fits is taken.
-inline constexpr std::array<BlockSizes, 4> kBlockSizes = {{
-    {.packed = ElementType::kF32, .vector_bytes = 64, .depth = 384, .packed_b = 131072},
-    {.packed = ElementType::kF32, .vector_bytes = 0, .depth = 384, .packed_b = 65536},
-    {.packed = ElementType::kBF16, .vector_bytes = 64, .depth = 384, .packed_b = 131072},
-    {.packed = ElementType::kBF16, .vector_bytes = 0, .depth = 384, .packed_b = 65536},
+inline constexpr std::array<BlockSizes, 5> kBlockSizes = {{
+    {.format = Precision::kF32, .vector_bytes = 64, .depth = 384, .packed_b = 131072},
+    {.format = Precision::kF32, .vector_bytes = 0, .depth = 384, .packed_b = 65536},
+    {.format = Precision::kBF16, .vector_bytes = 64, .depth = 384, .packed_b = 131072},
+    {.format = Precision::kBF16, .vector_bytes = 0, .depth = 384, .packed_b = 65536},
+    Int8Blocks(),
 }};
 
-// A type without a row does not compile.
-constexpr BlockSizes BlockSizesFor(ElementType packed, size_t vector_bytes) {
+// A format without a row does not compile.
+constexpr BlockSizes BlockSizesFor(Precision format, size_t vector_bytes) {
   size_t row = 0;
-  while (kBlockSizes[row].packed != packed || kBlockSizes[row].vector_bytes > vector_bytes) ++row;
+  while (kBlockSizes[row].format != format || kBlockSizes[row].vector_bytes > vector_bytes) ++row;
   return kBlockSizes[row];
 }
 
 // One worker's buffers for a product that packs its operands.
 struct PackingScratch {
   static constexpr size_t kMostLanes = 64;  // SVE's longest vector
-  static constexpr size_t kMostPerWord = 4;
+  static constexpr size_t kMostPerWord = 2;
   static constexpr size_t kStripeRows = 16;  // that are expanded or transposed at once
 
+  // The first two are at the same place for every kernel, so the terms of a product can share them.
   PackingScratch(ScratchCursor& scratch, const BlockSizes& blocks)
-      : b(scratch.Take(blocks.packed_b)),
+      : sums(scratch.Take(BlockSizes::kSums)),
+        row(scratch.Take(BlockSizes::kMostColumns)),
+        b(scratch.Take(blocks.packed_b)),
         a(scratch.Take(OddLineStride(RoundUp(blocks.run_rows, kMostLanes), sizeof(float)) *
                        OddLineStride(blocks.depth, sizeof(float)))),
         transposing(scratch.Take(kStripeRows * blocks.depth)),
-        sums(scratch.Take(blocks.sums)),
-        row(scratch.Take(blocks.max_cols)),
         expanded(
             scratch.Take(kStripeRows * std::max(blocks.max_cols, kMostPerWord * blocks.depth))) {}
 
-  float *b, *a, *transposing, *sums, *row, *expanded;
+  // Values on their way to int8. No packed A is in use meanwhile.
+  float* rotated() const {
+    static_assert(kInt8StripColumns * kInt8BlockDepth <= kMostLanes * Int8Blocks().depth);
+    return a;
+  }
+
+  float *sums, *row, *b, *a, *transposing, *expanded;
 };
 
 // One worker's buffers for a product of few rows, which takes dot products.

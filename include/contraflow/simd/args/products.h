@@ -28,8 +28,10 @@ inline ProductPrecision PrecisionOf(AnyConstView x) {
   Unreachable();
 }
 
-// scale * a b
+// scale * a b. It is computed in int8 if `a` is rounded to that.
 struct Term {
+  size_t depth() const { return a.int8 != nullptr ? a.int8->depth : a.cols(); }
+
   Operand a;
   Operand b;
   float scale = 1;

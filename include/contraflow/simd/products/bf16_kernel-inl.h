@@ -28,7 +28,7 @@ struct Bf16Kernel : ElementwisePacking<Bf16Kernel>, FloatEpilogue {
   static constexpr ProductPrecision kRounding = ProductPrecision::kBF16;
   static constexpr size_t kTileRows = 6;
   static constexpr size_t kTileVectors = kVectorsInSixRows;
-  static constexpr BlockSizes kBlocks = BlockSizesFor(ElementType::kBF16, HWY_MAX_BYTES);
+  static constexpr BlockSizes kBlocks = BlockSizesFor(Precision::kBF16, HWY_MAX_BYTES);
 
 // Emulating the dot product is slower than widening, so only the tests do it: they can then check
 // this kernel on any CPU.

@@ -24,7 +24,7 @@ struct F32Kernel : ElementwisePacking<F32Kernel>, FloatEpilogue {
   static constexpr ProductPrecision kRounding = ProductPrecision::kF32;
   static constexpr size_t kTileRows = 6;
   static constexpr size_t kTileVectors = kVectorsInSixRows;
-  static constexpr BlockSizes kBlocks = BlockSizesFor(ElementType::kF32, HWY_MAX_BYTES);
+  static constexpr BlockSizes kBlocks = BlockSizesFor(Precision::kF32, HWY_MAX_BYTES);
 
   static constexpr bool kBuilt = true;
   static bool Suits(const ContextState& /*state*/) { return true; }

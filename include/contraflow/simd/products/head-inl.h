@@ -14,6 +14,7 @@
 #include <span>
 
 #include "contraflow/simd/args/head.h"
+#include "contraflow/simd/products/int8_products-inl.h"
 #include "contraflow/simd/products/products-inl.h"
 #include "contraflow/simd/rows/rows-inl.h"
 #include "contraflow/simd/rows/softmax-inl.h"
@@ -60,7 +61,7 @@ class HeadChunks {
         x_{args.x, args.dx, chunk_.x},
         u_{args.u, args.du, chunk_.u},
         precision_(PrecisionOf(args.x)),
-        rounds_(PackedType(ctx, precision_) == ElementType::kBF16) {
+        rounds_(args.int8 || PackedType(ctx, precision_) == ElementType::kBF16) {
     for (size_t row = 0; row < args.x.rows(); ++row) {
       if (targets.counted(row)) {
         ++counted_;
@@ -95,29 +96,34 @@ class HeadChunks {
   }
 
   void ComputeLogits() const {
+    Int8Operand x = {.source = x_.values(size_)};
+    if (args_.int8) Round(x, chunk_.x.gradient);
     Product head(Overwrite(logits()), precision_);
-    head.Add(Plain(x_.values(size_)), Transposed(args_.w));
+    head.Add(AsOperand(x), Transposed(args_.w));
     if (!args_.b.empty())
       head.Add(Plain(u_.values(size_)), Transposed(args_.b), args_.adapter_scale);
-    RunProducts({head});
+    Multiply({head});
   }
 
   // If the products would round the gradients, this does it once, while the row is in the cache.
-  void FinishGradient(size_t slot) const {
+  void FinishGradient(size_t slot, ScratchCursor scratch) const {
     if (rounds_) Convert(D(), logits(slot), vocabulary(), reinterpret_cast<bf16*>(logits(slot)));
+    if (args_.int8 && args_.dx.wanted())
+      RoundAlongWidth(D(), Gradients(), {slot, slot + 1}, scratch);
   }
 
   // From the gradients that have taken the place of the logits.
   void Backward() {
-    const AnyView dlogits = rounds_ ? AnyView(logits(0), ElementType::kBF16, size_, vocabulary(),
-                                              2 * args_.logit_stride())
-                                    : logits();
+    const Int8Operand gradients = Gradients();
+    const AnyConstView dlogits = gradients.source;
     const float scale = args_.adapter_scale;
-    RunProducts(
-        {Product(x_.gradient(size_), precision_).Add(Plain(dlogits), Plain(args_.w)),
+    Multiply(
+        {Product(x_.gradient(size_), precision_).Add(AsOperand(gradients), Plain(args_.w)),
          Product(u_.gradient(size_), precision_).Add(Plain(dlogits), Plain(args_.b), scale),
          Product(args_.db, precision_).Add(Transposed(dlogits), Plain(u_.values(size_)), scale),
-         Product(args_.dw, precision_).Add(Transposed(dlogits), Plain(x_.values(size_)))});
+         Product(args_.int8 ? kSkip : args_.dw, precision_)
+             .Add(Transposed(dlogits), Plain(x_.values(size_)))});
+    if (args_.int8 && args_.dw.wanted()) WeightGradientInInt8(dlogits);
     ForRows(ctx_, size_, args_.x.cols(), [&](Piece slot, ScratchCursor /*scratch*/) HWY_ATTR {
       x_.Scatter(D(), slot.row, row(slot.row));
       u_.Scatter(D(), slot.row, row(slot.row));
@@ -129,8 +135,40 @@ class HeadChunks {
  private:
   size_t vocabulary() const { return args_.w.rows(); }
 
-  void RunProducts(std::initializer_list<Product> products) const {
-    Run(D(), ctx_, ProductsArgs{{products.begin(), products.size()}});
+  // What has taken the place of the logits.
+  Int8Operand Gradients() const {
+    const size_t stride = args_.logit_stride();
+    Int8Operand gradients = {.source = logits()};
+    if (rounds_)
+      gradients.source = {logits(0), ElementType::kBF16, size_, vocabulary(), 2 * stride};
+    if (args_.int8) gradients.Place(logits(0) + args_.int8_gradient_word(), stride);
+    return gradients;
+  }
+
+  Operand AsOperand(const Int8Operand& operand) const {
+    return args_.int8 ? InInt8(operand) : Unrounded(operand);
+  }
+
+  void Round(Int8Operand& operand, float* memory) const {
+    RoundOperands(D(), ctx_, {&operand.Place(memory, Int8Stride(operand.full_depth())), 1},
+                  nullptr);
+  }
+
+  // A slice of the vocabulary at a time, so that its rounded gradients stay in the cache.
+  void WeightGradientInInt8(AnyConstView dlogits) const {
+    Int8Operand x = {.source = x_.values(size_), .side = Side::kRight, .along_tokens = true};
+    Round(x, chunk_.x_along_tokens);
+    for (size_t first = 0; first < vocabulary(); first += HeadArgs::kSliceRows) {
+      const Range words = {first, std::min(first + HeadArgs::kSliceRows, vocabulary())};
+      Int8Operand slice = {.source = Part(dlogits, {0, size_}, words), .along_tokens = true};
+      Round(slice, chunk_.slice_along_tokens);
+      const AnyGradient dw = {Part(args_.dw.view, words, {0, args_.w.cols()}), args_.dw.mode};
+      Multiply({Product(dw, precision_).Add(InInt8(slice), InInt8(x))});
+    }
+  }
+
+  void Multiply(std::initializer_list<Product> products) const {
+    RunProducts<Int8Kernel>(D(), ctx_, {products.begin(), products.size()});
   }
 
   Context& ctx_;
@@ -157,7 +195,7 @@ void Run(D d, Context& ctx, const HeadLossArgs& args) {
       chunk.loss(slot.row) = CrossEntropyRow(d, args.targets, {chunk.row(slot.row), 0, vocabulary},
                                              logits, backward ? logits : nullptr,
                                              Locate(chunk.logits(), slot.row + 1), scratch);
-      if (backward) chunk.FinishGradient(slot.row);
+      if (backward) chunk.FinishGradient(slot.row, scratch);
     });
     for (size_t slot = 0; slot < chunk.size(); ++slot) {
       *args.loss += {.sum = chunk.loss(slot), .tokens = 1};
@@ -179,11 +217,12 @@ void Run(D d, Context& ctx, const HeadLogitsVJPArgs& args) {
       float* dlogits = chunk.logits(slot.row);
       Widen(d, args.dlogits, row, dlogits);
       if (args.softcap != 0) {
-        const HeadLogitsVJPArgs::Row buffer(scratch, args);
+        ScratchCursor cursor = scratch;
+        const HeadLogitsVJPArgs::Row buffer(cursor, args);
         MultiplyBySoftcapSlope(d, args.softcap, Read(d, args.logits, row, buffer.logits),
                                vocabulary, dlogits);
       }
-      chunk.FinishGradient(slot.row);
+      chunk.FinishGradient(slot.row, scratch);
     });
     chunk.Backward();
   }

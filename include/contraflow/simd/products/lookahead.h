@@ -7,12 +7,23 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/buffer.h"
 #include "hwy/cache_control.h"
 
 namespace contraflow::detail {
+
+// Prefetches `count` elements that lie `distance` further on, which may be past the matrix.
+template <class T>
+HWY_INLINE void FetchAhead(const T* from, size_t distance, size_t count) {
+  const uintptr_t first = reinterpret_cast<uintptr_t>(from) + distance * sizeof(T);
+  HWY_UNROLL(4)
+  for (size_t byte = 0; byte < count * sizeof(T); byte += kCacheLine)
+    hwy::Prefetch(
+        reinterpret_cast<const char*>(first + byte));  // NOLINT(performance-no-int-to-ptr)
+}
 
 // The spans of memory that one tile should fetch.
 class Upcoming {

@@ -14,6 +14,8 @@
 #include <cstring>
 
 #include "contraflow/simd/args/product_blocks.h"
+#include "contraflow/simd/operand-inl.h"
+#include "contraflow/simd/products/share-inl.h"
 #include "contraflow/simd/products/tile-inl.h"
 #include "contraflow/simd/products/transpose-inl.h"
 #include "contraflow/simd/rows/rows-inl.h"
@@ -24,6 +26,48 @@ CONTRAFLOW_BEGIN_KERNELS
 // The packing of a kernel that converts each element on its own, to Kernel::Packed.
 template <class Kernel>
 struct ElementwisePacking {
+  static constexpr DepthCut Cut(size_t depth) {
+    return {depth, Kernel::kBlocks.depth * kPerWord<Kernel>, kFloatsPerLine * kPerWord<Kernel>};
+  }
+  static constexpr size_t Words(size_t depth) { return WordsFor<Kernel>(depth); }
+  static constexpr size_t PanelWords(size_t depth) { return Words(depth); }
+
+  static size_t RunRows(const Operand& a) {
+    if (NeedsExpanding(a.stored)) return PackingScratch::kStripeRows;
+    return a.transposed ? Kernel::kBlocks.run_rows : Kernel::kBlocks.run_rows / 2;
+  }
+
+  template <class D>
+  static HWY_INLINE Broadcasts PackA(D d, const Step& step, Range rows,
+                                     const PackingScratch& buffers) {
+    const Operand& a = step.term.a;
+    const AnyConstView elements =
+        Expanded(d, Stored(a, step.item, rows, step.depth), buffers.expanded);
+    if (a.transposed) return PackLeftTransposed(d, elements, buffers.a);
+    return PackLeft(d, elements, buffers.a, OddLineStride(Words(step.depth.size()), sizeof(float)));
+  }
+
+  template <class D>
+  static HWY_INLINE Panels PackB(D d, const Step& step, Range cols, const PackingScratch& buffers) {
+    const Operand& b = step.term.b;
+    const size_t width = PanelWidth<Kernel>(d);
+    const Panels panels = {
+        .data = buffers.b, .depth_step = width, .panel_step = Words(step.depth.size()) * width};
+    const auto pack = [&](const AnyConstView& rows, size_t first) HWY_ATTR {
+      Panels to = panels;
+      if (b.transposed) {
+        to.data = ColumnAt<Kernel>(d, panels, first);
+        PackRightTransposed(d, rows, to, buffers.transposing);
+      } else {
+        to.data += Words(first) * width;
+        PackRight(d, rows, to);
+      }
+    };
+    ForExpanded(d, Stored(b, step.item, step.depth, cols),
+                b.transposed ? kSquareSide : PackingScratch::kStripeRows, buffers.expanded, pack);
+    return panels;
+  }
+
   // `source` as a left operand, with the depth along its rows. It is used where it lies if it can
   // be, and else converted into `buffer`.
   template <class D>
@@ -69,12 +113,15 @@ struct ElementwisePacking {
   // `source` as a right operand, with the depth down its columns. Writes whole vectors.
   template <class D>
   static HWY_NOINLINE void PackRight(D d, const AnyConstView& source, Panels to) {
+    constexpr size_t kRowsAhead = 8;
     const size_t rows = source.rows(), cols = source.cols(), stride = source.stride();
     WithElements(source, 0, 0, [=](const auto* from) HWY_ATTR {
       for (size_t row = 0; row < rows; row += kPerWord<Kernel>) {
         const auto* first = from + row * stride;
         const size_t offset = row / kPerWord<Kernel> * to.depth_step;
         ForLanes(d, cols, [=](auto lanes) HWY_ATTR {
+          for (size_t i = 0; i < kPerWord<Kernel>; ++i)
+            FetchAhead(first + lanes.at, (kRowsAhead + i) * stride, 1);
           hn::StoreU(Kernel::LoadWords(lanes, first, stride, rows - row), d,
                      ColumnAt<Kernel>(d, to, lanes.at) + offset);
         });

@@ -9,10 +9,13 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <type_traits>
 
 #include "contraflow/simd/args/products.h"
 #include "contraflow/simd/operand-inl.h"
+#include "contraflow/simd/products/dots-inl.h"
 #include "contraflow/simd/products/share-inl.h"
 #include "contraflow/simd/products/tile-inl.h"
 #include "contraflow/simd/products/transpose-inl.h"
@@ -21,97 +24,75 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
-// Cuts the depth of all terms into blocks, evenly within each term.
-template <class Kernel>
-class DepthBlocks {
- public:
-  struct Step {
-    const Term& term;
-    size_t item;
-    Range depth;
-  };
+// `Kernel` multiplies the terms of a product, and `Rounded` those that are in int8.
+template <class Kernel, class Rounded, class Function>
+HWY_INLINE auto WithKernelOf(const Term& term, const Function& function) {
+  if constexpr (!std::is_same_v<Kernel, Rounded>) {
+    if (term.a.int8 != nullptr) return function(Rounded());
+  }
+  return function(Kernel());
+}
 
-  explicit DepthBlocks(const Product& product) : product_(product) {
+// The blocks of the depth of all terms, one after another.
+template <class Kernel, class Rounded>
+class Steps {
+ public:
+  Steps(const Product& product, size_t item) : product_(product), item_(item) {
     for (size_t i = 0; i < product.term_count; ++i) {
-      per_item_ += Count(product.terms[i]);
-      if (Count(product.terms[i]) != 0)
-        most_words_ = std::max(most_words_, Length(product.terms[i]) / kPerWord<Kernel>);
+      const Term& term = product.terms[i];
+      if (i != 0 && RiderOf(i - 1) != nullptr) continue;
+      WithKernelOf<Kernel, Rounded>(term, [&](auto kernel) {
+        cuts_[i] = kernel.Cut(term.depth());
+        const size_t words = std::max<size_t>(kernel.PanelWords(cuts_[i].length()), 1);
+        most_cols_ =
+            std::min({most_cols_, kernel.kBlocks.max_cols, kernel.kBlocks.packed_b / words});
+      });
+      per_item_ += cuts_[i].count();
     }
   }
 
   size_t size() const { return per_item_ * product_.summed_items; }
-  size_t most_words() const { return most_words_; }
+  // Whose block of B fits its buffer at every step.
+  size_t most_cols() const { return most_cols_; }
 
   Step operator[](size_t index) const {
-    const Term* term = product_.terms.data();
-    size_t block = index % per_item_;
-    for (; block >= Count(*term); ++term) block -= Count(*term);
-    const size_t length = Length(*term);
-    return {.term = *term,
-            .item = index / per_item_,
-            .depth = {block * length, std::min((block + 1) * length, term->a.cols())}};
+    size_t term = 0, block = index % per_item_;
+    for (; block >= cuts_[term].count(); ++term) block -= cuts_[term].count();
+    return {.term = product_.terms[term],
+            .item = item_ + index / per_item_,
+            .block = block,
+            .depth = cuts_[term][block],
+            .rider = block == 0 ? RiderOf(term) : nullptr};
   }
 
  private:
-  static size_t Count(const Term& term) {
-    return DivideUp(term.a.cols(), Kernel::kBlocks.depth * kPerWord<Kernel>);
-  }
-  static size_t Length(const Term& term) {
-    return RoundUp(DivideUp(term.a.cols(), Count(term)), kFloatsPerLine * kPerWord<Kernel>);
+  const Term* RiderOf(size_t term) const {
+    if constexpr (!std::is_same_v<Kernel, Rounded>) {
+      const Term* next = product_.terms.data() + term + 1;
+      if (term + 1 < product_.term_count && Rounded::Carries(product_.terms[term], *next))
+        return next;
+    }
+    return nullptr;
   }
 
   const Product& product_;
+  size_t item_;
+  std::array<DepthCut, Product::kMaxTerms> cuts_;
   size_t per_item_ = 0;
-  size_t most_words_ = 1;
+  size_t most_cols_ = Kernel::kBlocks.max_cols;
 };
 
+// `block` has all but its operands, and `next_b` is packed afterwards.
 template <class Kernel, class D>
-HWY_INLINE Panels PackB(D d, const StoredMatrix& b, bool transposed, size_t words,
-                        const PackingScratch& buffers) {
-  const size_t width = PanelWidth<Kernel>(d);
-  const Panels panels = {.data = buffers.b, .depth_step = width, .panel_step = words * width};
-  const size_t stripe = transposed ? kSquareSide : PackingScratch::kStripeRows;
-  ForExpanded(d, b, stripe, buffers.expanded, [&](const AnyConstView& rows, size_t first) HWY_ATTR {
-    Panels to = panels;
-    if (transposed) {
-      to.data = ColumnAt<Kernel>(d, panels, first);
-      Kernel::PackRightTransposed(d, rows, to, buffers.transposing);
-    } else {
-      to.data += WordsFor<Kernel>(first) * width;
-      Kernel::PackRight(d, rows, to);
-    }
-  });
-  return panels;
-}
-
-template <class Kernel, class D>
-HWY_INLINE Broadcasts PackA(D d, const StoredMatrix& a, bool transposed, size_t words,
-                            const PackingScratch& buffers) {
-  const AnyConstView elements = Expanded(d, a, buffers.expanded);
-  if (transposed) return Kernel::PackLeftTransposed(d, elements, buffers.a);
-  return Kernel::PackLeft(d, elements, buffers.a, OddLineStride(words, sizeof(float)));
-}
-
-// The rows of A that are packed at once.
-template <class Kernel>
-size_t RunRows(const Operand& a) {
-  if (NeedsExpanding(a.stored)) return PackingScratch::kStripeRows;
-  return a.transposed ? Kernel::kBlocks.run_rows : Kernel::kBlocks.run_rows / 2;
-}
-
-// One block of the depth. `block` has all but its operands, and `next_b` is packed afterwards.
-template <class Kernel, class D>
-void MultiplyStep(D d, const Share& share, const typename DepthBlocks<Kernel>::Step& step,
-                  Block block, const AnyConstView& next_b, const PackingScratch& buffers) {
-  const Term& term = step.term;
-  const size_t item = share.item + step.item;
-  block.words = WordsFor<Kernel>(step.depth.size());
-  block.scale = term.scale;
-  block.b = PackB<Kernel>(d, Stored(term.b, item, step.depth, share.cols), term.b.transposed,
-                          block.words, buffers);
+HWY_NOINLINE void MultiplyStep(D d, const Share& share, const Step& step, Block block,
+                               const AnyConstView& next_b, ScratchCursor scratch) {
+  const PackingScratch buffers(scratch, Kernel::kBlocks);
+  block.words = Kernel::Words(step.depth.size());
+  block.scale = step.term.scale;
+  block.b = Kernel::PackB(d, step, share.cols, buffers);
 
   const auto tiles = [&](size_t rows) HWY_ATTR { return CountTiles<Kernel>(d, rows, block.cols); };
-  const size_t run = RunRows<Kernel>(term.a);
+  const size_t run = Kernel::RunRows(step.term.a);
   const auto run_at = [&](size_t row) {
     return Range{std::min(row, share.rows.end), std::min(row + run, share.rows.end)};
   };
@@ -121,13 +102,13 @@ void MultiplyStep(D d, const Share& share, const typename DepthBlocks<Kernel>::S
   const float* start = block.start;
   for (size_t row = share.rows.begin; row < share.rows.end; row += run) {
     const size_t done = row - share.rows.begin;
-    block.a = PackA<Kernel>(d, Stored(term.a, item, run_at(row), step.depth), term.a.transposed,
-                            block.words, buffers);
+    block.a = Kernel::PackA(d, step, run_at(row), buffers);
+    if (step.rider != nullptr)
+      block.rider = Part(step.rider->a.stored.elements, run_at(row), {0, step.rider->depth()});
     block.rows = run_at(row).size();
     block.out = Part(out, {done, done + block.rows}, {0, block.cols});
     if (start != nullptr) block.start = start + done * block.start_stride;
-    Lookahead fetch_a(Stored(term.a, item, run_at(row + run), step.depth).elements,
-                      tiles(block.rows));
+    Lookahead fetch_a(step.MemoryOfA(run_at(row + run)), tiles(block.rows));
     Multiply<Kernel>(d, block, [&](size_t tile_row, size_t col) HWY_ATTR {
       Upcoming upcoming(spans);
       if (col * SizeOf(block.out.type()) % Upcoming::kSpanBytes == 0)
@@ -142,11 +123,12 @@ void MultiplyStep(D d, const Share& share, const typename DepthBlocks<Kernel>::S
 }
 
 // Takes `share` through the whole depth. Unless the output is f32, it must fit the buffer of sums.
-template <class Kernel, class D>
-HWY_NOINLINE void MultiplyDepth(D d, const Share& share, Range next_cols,
-                                const PackingScratch& buffers) {
+template <class Kernel, class Rounded, class D>
+HWY_NOINLINE void MultiplyDepth(D d, const Share& share, Range next_cols, ScratchCursor scratch) {
+  ScratchCursor cursor = scratch;
+  const PackingScratch buffers(cursor, Kernel::kBlocks);
   const Product& product = share.product;
-  const DepthBlocks<Kernel> steps(product);
+  const Steps<Kernel, Rounded> steps(product, share.item);
   const size_t rows = share.rows.size(), cols = share.cols.size();
   const AnyView out = Part(share.out(), share.rows, share.cols);
   const AnyView sums = out.type() == ElementType::kF32
@@ -174,11 +156,13 @@ HWY_NOINLINE void MultiplyDepth(D d, const Share& share, Range next_cols,
 
   for (size_t i = 0; i < steps.size(); ++i) {
     const bool last = i + 1 == steps.size();
-    if (last && Kernel::Stores(out.type())) block.out = out;
-    const auto next = steps[last ? 0 : i + 1];
-    const StoredMatrix next_b =
-        Stored(next.term.b, share.item + next.item, next.depth, last ? next_cols : share.cols);
-    MultiplyStep<Kernel>(d, share, steps[i], block, next_b.elements, buffers);
+    const Step step = steps[i];
+    const AnyConstView next_b =
+        last ? steps[0].MemoryOfB(next_cols) : steps[i + 1].MemoryOfB(share.cols);
+    WithKernelOf<Kernel, Rounded>(step.term, [&](auto kernel) HWY_ATTR {
+      if (last && kernel.Stores(out.type())) block.out = out;
+      MultiplyStep<decltype(kernel)>(d, share, step, block, next_b, scratch);
+    });
     block.start = first_sum;
     block.start_stride = sums.stride();
   }
@@ -186,28 +170,38 @@ HWY_NOINLINE void MultiplyDepth(D d, const Share& share, Range next_cols,
     Write(d, first_sum + row * sums.stride(), Overwrite(out), {row, 0, cols});
 }
 
-template <class Kernel, class D>
-void MultiplyShare(const Share& share, Range next_cols, ScratchCursor scratch) {
-  const PackingScratch buffers(scratch, Kernel::kBlocks);
-  const size_t rows = share.rows.size();
-  const bool buffered = share.product.out.view.type() != ElementType::kF32;
-  const size_t parts =
-      buffered ? DivideUp(rows, Kernel::kBlocks.sums / RoundUp(share.cols.size(), kFloatsPerLine))
-               : 1;
-  Share part = share;
-  for (size_t i = 0; i < parts; ++i) {
-    part.rows = {share.rows.begin + rows * i / parts, share.rows.begin + rows * (i + 1) / parts};
-    MultiplyDepth<Kernel>(D(), part, i + 1 == parts ? next_cols : share.cols, buffers);
+// The few rows that int8 should spare are computed again in f32, while the weights are in the
+// cache.
+template <class D>
+void RedoSparedRows(const Share& share, ScratchCursor scratch) {
+  const Int8Operand* x = share.product.terms[0].a.int8;
+  if (x == nullptr || !x->spares_outliers) return;
+  for (size_t row = share.rows.begin; row < share.rows.end; ++row) {
+    if (x->spared[row])
+      DotShare<D>({share.product, share.item, {row, row + 1}, share.cols}, {}, scratch);
   }
 }
 
-template <class Kernel, class D>
+template <class Kernel, class Rounded, class D>
+void MultiplyShare(const Share& share, Range next_cols, ScratchCursor scratch) {
+  const size_t rows = share.rows.size();
+  const bool buffered = share.product.out.view.type() != ElementType::kF32;
+  const size_t parts =
+      buffered ? DivideUp(rows, BlockSizes::kSums / RoundUp(share.cols.size(), kFloatsPerLine)) : 1;
+  Share part = share;
+  for (size_t i = 0; i < parts; ++i) {
+    part.rows = {share.rows.begin + rows * i / parts, share.rows.begin + rows * (i + 1) / parts};
+    MultiplyDepth<Kernel, Rounded>(D(), part, i + 1 == parts ? next_cols : share.cols, scratch);
+  }
+  if constexpr (!std::is_same_v<Kernel, Rounded>) RedoSparedRows<D>(share, scratch);
+}
+
+template <class Kernel, class Rounded, class D>
 ShareMethod TileMethod(D d, const Product& product) {
-  const size_t words = DepthBlocks<Kernel>(product).most_words();
   return {.row_unit = 2 * Kernel::kTileRows,
           .col_unit = PanelWidth<Kernel>(d),
-          .most_cols = std::min(Kernel::kBlocks.packed_b / words, Kernel::kBlocks.max_cols),
-          .run = &MultiplyShare<Kernel, D>};
+          .most_cols = Steps<Kernel, Rounded>(product, 0).most_cols(),
+          .run = &MultiplyShare<Kernel, Rounded, D>};
 }
 
 CONTRAFLOW_END_KERNELS

@@ -29,6 +29,8 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <type_traits>
 
 #include "contraflow/simd/args/products.h"
 #include "contraflow/simd/products/dots-inl.h"
@@ -44,15 +46,11 @@ class ProductLayout {
  public:
   ProductLayout() = default;
 
-  template <class D>
-  ProductLayout(D d, Context& ctx, const Product& product)
-      : product_(&product), dots_(TakesDots(product)) {
-    method_ = ChosenKernel(ctx, product.precision).Visit([&](auto kernel) HWY_ATTR {
-      using Kernel = decltype(kernel);
-      return dots_ ? DotMethod<Kernel>(d, product) : TileMethod<Kernel>(d, product);
-    });
-    row_units_ = DivideUp(rows(), method_.row_unit);
-  }
+  ProductLayout(const Product& product, const ShareMethod& method)
+      : product_(&product),
+        dots_(TakesDots(product)),
+        method_(method),
+        row_units_(DivideUp(rows(), method.row_unit)) {}
 
   uint64_t cost() const { return product_->separate_items * padded_cols() * column_cost(); }
 
@@ -146,14 +144,25 @@ class TaskCuts {
   size_t width_, rounds_ = 1;
 };
 
-template <class D>
-HWY_NOINLINE void Run(D d, Context& ctx, const ProductsArgs& args) {
+template <class Rounded, class D>
+ShareMethod MethodFor(D d, Context& ctx, const Product& product) {
+  return ChosenKernel(ctx, product.precision).Visit([&]<class Kernel>(Kernel) HWY_ATTR {
+    if (TakesDots(product)) return DotMethod<Kernel>(d, product);
+    return TileMethod<Kernel, std::conditional_t<std::is_void_v<Rounded>, Kernel, Rounded>>(
+        d, product);
+  });
+}
+
+// `Rounded` is the kernel for terms in int8. Callers without such terms leave it out, and so do
+// not compile it.
+template <class Rounded = void, class D>
+HWY_NOINLINE void RunProducts(D d, Context& ctx, std::span<const Product> products) {
   std::array<ProductLayout, ProductsArgs::kMaxProducts> layouts;
   std::array<uint64_t, ProductsArgs::kMaxProducts + 1> starts = {};
   size_t count = 0, outputs = 0;
-  for (const Product& product : args.products) {
+  for (const Product& product : products) {
     if (!product.out.wanted() || product.out.view.empty() || product.separate_items == 0) continue;
-    layouts[count] = ProductLayout(d, ctx, product);
+    layouts[count] = ProductLayout(product, MethodFor<Rounded>(d, ctx, product));
     starts[count + 1] = starts[count] + layouts[count].cost();
     outputs += product.out.view.size() * product.separate_items;
     ++count;
@@ -169,6 +178,11 @@ HWY_NOINLINE void Run(D d, Context& ctx, const ProductsArgs& args) {
         layouts[i].Run(begin - starts[i], end - starts[i], WorkerScratch(ctx, worker));
     }
   });
+}
+
+template <class D>
+void Run(D d, Context& ctx, const ProductsArgs& args) {
+  RunProducts(d, ctx, args.products);
 }
 
 CONTRAFLOW_END_KERNELS

@@ -12,6 +12,7 @@
 #include <cstddef>
 
 #include "contraflow/simd/args/products.h"
+#include "contraflow/simd/operand-inl.h"
 #include "contraflow/simd/rows/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -40,6 +41,29 @@ struct Share {
     std::fill_n(to, cols.size(), 0.0f);
     if (!product.bias.empty()) AddPiece(d, product.bias, bias(), to);
     if (!base().empty()) AddPiece(d, base(), {row, cols.begin, cols.size()}, to);
+  }
+};
+
+// One block of the depth of one term.
+struct Step {
+  const Term& term;
+  size_t item, block;
+  Range depth;
+  const Term* rider = nullptr;  // a shallow term that the kernel adds before it stores a tile
+
+  // What packing reads for some rows of A, and for some columns of B.
+  AnyConstView MemoryOfA(Range rows) const {
+    return term.a.int8 != nullptr ? Words(*term.a.int8, rows)
+                                  : Stored(term.a, item, rows, depth).elements;
+  }
+  AnyConstView MemoryOfB(Range cols) const {
+    return term.b.int8 != nullptr ? Words(*term.b.int8, cols)
+                                  : Stored(term.b, item, depth, cols).elements;
+  }
+
+ private:
+  AnyConstView Words(const Int8Operand& operand, Range rows) const {
+    return Part(operand.words, rows, Int8BlockWords(depth, block));
   }
 };
 

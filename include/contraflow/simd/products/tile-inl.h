@@ -73,6 +73,7 @@ struct Block {
   const float* start = nullptr;
   size_t start_stride = 0;
   float scale = 1;
+  AnyConstView rider = {};  // the left operand of Step::rider; its right one is packed with b
 };
 
 template <class Kernel, size_t kVectors, class D, size_t... kI, class... Sums>
@@ -93,9 +94,13 @@ HWY_INLINE void RunTile(D d, const Block& block, size_t row, size_t col, Upcomin
   Kernel::template StoreTile<kVectors>(d, block, row, col, indices, sums...);
 }
 
-// GCC's early scheduling loads all broadcasts at once, and then has to spill sums on NEON.
+// GCC's early scheduling loads all broadcasts at once, and then has to spill sums on NEON. Its
+// elimination of partial redundancies makes it spill every integer sum.
 #if HWY_ARCH_ARM && HWY_COMPILER_GCC_ACTUAL
-#define CONTRAFLOW_DETAIL_TILE HWY_NOINLINE __attribute__((optimize("no-schedule-insns")))
+#define CONTRAFLOW_DETAIL_TILE \
+  HWY_NOINLINE __attribute__((optimize("no-schedule-insns", "no-tree-pre")))
+#elif HWY_COMPILER_GCC_ACTUAL
+#define CONTRAFLOW_DETAIL_TILE HWY_NOINLINE __attribute__((optimize("no-tree-pre")))
 #else
 #define CONTRAFLOW_DETAIL_TILE HWY_NOINLINE
 #endif
@@ -117,6 +122,7 @@ class EdgeTile {
       : out_(Part(whole.out, {row, row + rows}, {col, whole.cols})), block_(whole) {
     block_.a.data += row * whole.a.row_step;
     block_.b.data = b;
+    block_.rider = Part(whole.rider, {row, row + rows}, {0, whole.rider.cols()});
     block_.rows = rows;
     block_.cols = kWidth;
     block_.out = FloatRows(sums_, rows, kWidth, kWidth);
