@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import model_sections, op_sections
+from . import int8_sections, model_sections, op_sections
 from .lab import THREADS, Lab
 from .report import Report, cpu_name, draw_chart, place
 from .turns import ROOT
@@ -22,11 +22,14 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "pytorch": model_sections.pytorch,
     "steps-f32": partial(model_sections.steps, precision="f32"),
     "steps-bf16": partial(model_sections.steps, precision="bf16"),
+    "steps-int8": int8_sections.steps,
+    "torchao": int8_sections.torchao,
     "stock": model_sections.stock,
     "lora": model_sections.lora,
     "lora-memory": model_sections.lora_memory,
     "matmul-f32": partial(op_sections.matmul, precision="f32"),
     "matmul-bf16": partial(op_sections.matmul, precision="bf16"),
+    "matmul-int8": int8_sections.matmul,
     "avx2": op_sections.avx2,
     "attention": op_sections.attention,
     "attention-memory": op_sections.attention_memory,
@@ -81,8 +84,8 @@ def publish(lab: Lab, page: Path) -> None:
         for name, results in kept.items():
             text = place(text, name, results.get("summary", results["markdown"]))
         page.write_text(text)
-    if steps := {name[len("steps-") :]: kept[name]["data"] for name in kept if "steps-" in name}:
-        draw_chart(steps, page.with_suffix(".svg"))
+    if steps := {p: kept[f"steps-{p}"]["data"] for p in ("f32", "bf16") if f"steps-{p}" in kept}:
+        draw_chart(steps, page.with_name("performance.svg"))
 
 
 def main() -> None:
@@ -100,6 +103,7 @@ def main() -> None:
     try:
         if arguments.compile_only:
             model_sections.compile_ahead(lab)
+            int8_sections.compile_ahead(lab)
             return
         for name in arguments.sections or SECTIONS:
             if not (arguments.missing and lab.load(name)):

@@ -44,6 +44,11 @@ def training_step(job: Job) -> Call:
         base = model.to(torch.bfloat16) if bf16 else model
         lora = peft.LoraConfig(r=int(job.options["lora"]), target_modules="all-linear")
         model = peft.get_peft_model(base, lora).get_base_model()
+    if "torchao" in job.options:
+        from torchao import quantize_
+        from torchao.prototype.quantized_training import Int8MixedPrecisionTrainingConfig
+
+        quantize_(model, Int8MixedPrecisionTrainingConfig())
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
     if "compiled" in job.options:

@@ -69,11 +69,11 @@ def test_ranks_find_the_gradient_of_one_process(inputs, tmp_path, ranks, batch):
     assert_close(load_file(tmp_path / "many"), load_file(tmp_path / "one"))
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_ranks_take_the_step_of_one_process(inputs, tmp_path, ranks):
+@pytest.mark.parametrize(("ranks", "precision"), [(2, "f32"), (3, "f32"), (2, "int8")])
+def test_ranks_take_the_step_of_one_process(inputs, tmp_path, ranks, precision):
     # At this rate the weights after a step are nearly all gradient.
     sgd = ("--optimizer", "sgd", "--lr", 1000, "--clip", 0, "--weight-decay", 0)
-    train = ("train", *inputs, *sgd, "--steps", 1, "--batch", 2)
+    train = ("train", *inputs, *sgd, "--steps", 1, "--batch", 2, "--precision", precision)
     one = contraflow(*train, "--accumulate", 2 * ranks, "--out", tmp_path / "one")
     many = on_ranks(ranks, *train, "--accumulate", 2, "--out", tmp_path / "many")
     assert many["train_loss"] == pytest.approx(one["train_loss"], rel=1e-6)

@@ -76,6 +76,7 @@ def test_twenty_kills_end_in_the_bits_of_an_unbroken_run(train, tmp_path):
         (signal.SIGINT, ()),
         (signal.SIGTERM, ("--optimizer", "sgd", "--precision", "bf16")),
         (signal.SIGHUP, ()),
+        (signal.SIGINT, ("--precision", "int8")),
         (signal.SIGTERM, ("--lora-rank", 2, "--lora-dropout", 0.2)),
     ],
 )

@@ -1,7 +1,8 @@
 // y = x w' + bias, for w [out, in], x [rows, in], bias [out] and y [rows, out]. It is the simplest
 // case of ops/projections.h, and checks static shapes when compiling.
-// Sums are f32. If x is bf16, other operands may be rounded to bf16 too. No output may share
-// elements with anything.
+// Sums are f32. If x is bf16, other operands may be rounded to bf16 too. In int8, all three
+// products rotate and round their operands, and are off by about 1%. No output may share elements
+// with anything.
 
 #ifndef CONTRAFLOW_OPS_MATMUL_H_
 #define CONTRAFLOW_OPS_MATMUL_H_

@@ -40,7 +40,7 @@ struct Int8ProductsArgs {
   // It also gives each operand its words.
   struct Shared {
     Shared(ScratchCursor& scratch, const Int8ProductsArgs& args)
-        : kept_tokens(scratch.Take<size_t>(args.tokens())) {
+        : picked_tokens(scratch.Take<size_t>(args.tokens())) {
       for (Int8Operand& operand : args.operands) {
         const size_t stride = Int8Stride(operand.full_depth());
         operand.Place(scratch.Take(operand.rows() * stride), stride);
@@ -48,7 +48,7 @@ struct Int8ProductsArgs {
       }
     }
 
-    size_t* kept_tokens;
+    size_t* picked_tokens;
   };
 
   ScratchSize scratch(size_t /*workers*/) const {

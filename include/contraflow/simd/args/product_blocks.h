@@ -37,7 +37,7 @@ inline constexpr size_t kInt8StripColumns = 32;
 // The depth is fixed by the format; this has room for it as 16-bit elements, with the trailers.
 // Shares are narrow because A costs no packing, and the next one's weights can then be prefetched.
 constexpr BlockSizes Int8Blocks() {
-  constexpr size_t kWords = kInt8BlockDepth / 2 + 2 * kTrailerWords, kColumns = 128;
+  constexpr size_t kWords = kInt8BlockDepth / 2 + 3 * kTrailerWords, kColumns = 128;
   return {.format = Precision::kInt8,
           .vector_bytes = 0,
           .depth = kWords,

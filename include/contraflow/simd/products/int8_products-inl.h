@@ -141,7 +141,7 @@ size_t PickTokens(D d, const Int8ProductsArgs& args, size_t* picked) {
 
 template <class D>
 void Run(D d, Context& ctx, const Int8ProductsArgs& args) {
-  size_t* picked = TakeShared(ctx, args).kept_tokens;
+  size_t* picked = TakeShared(ctx, args).picked_tokens;
   const size_t tokens = PickTokens(d, args, picked);
   for (Int8Operand& operand : args.operands) {
     if (operand.along_tokens) operand.depth = tokens;

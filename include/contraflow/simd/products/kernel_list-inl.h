@@ -6,10 +6,16 @@
 //   kTileRows, kTileVectors  the shape of the tile of sums
 //   kBlocks                  its row of the table of block sizes
 //   kBuilt, Suits            whether this target has it, and whether a context should take it
-//   PackLeft, PackRight      and their transposed forms. ElementwisePacking makes all four from
-//                            LoadWords, which packs the next of `rows` rows that lie `stride` apart
+//   Cut, Words, PanelWords   how a depth falls into blocks, and what a block takes when packed
+//   PackA, PackB, RunRows    the packing of a block for a product
+//   PackLeft, PackRight      and their transposed forms, for attention. ElementwisePacking makes
+//                            these three lines from LoadWords, which packs the next of `rows` rows
+//                            that lie `stride` apart
 //   MulAdd                   adds a word of A times a vector of B's words to a vector of sums
 //   Stores, StoreTile        the epilogue, such as FloatEpilogue
+//
+// Int8Kernel is such a struct too, but is not chosen here: it takes the terms that an op has asked
+// to be rounded, on every target.
 
 #if defined(CONTRAFLOW_SIMD_PRODUCTS_KERNEL_LIST_INL_H_) == defined(CONTRAFLOW_TARGET_TOGGLE)
 #ifdef CONTRAFLOW_SIMD_PRODUCTS_KERNEL_LIST_INL_H_
