@@ -25,7 +25,7 @@ namespace detail {
 
 // The targets that have a dot product of bytes.
 static constexpr int64_t kInt8DotTargets = (2 * HWY_AVX3_DL - 1) | HWY_ALL_SVE | HWY_NEON_BF16
-#ifdef __ARM_FEATURE_DOTPROD
+#if defined(__ARM_FEATURE_DOTPROD) && HWY_MINOR >= 4  // earlier ones emulate it
                                            | HWY_ALL_NEON
 #endif
     ;
