@@ -8,6 +8,7 @@
 #include "bench/job.h"
 #include "bench/makespan.h"
 #include "contraflow/io/model_folder/config_reader.h"
+#include "contraflow/io/model_folder/mapped_weights.h"
 #include "contraflow/train/timing.h"
 
 namespace bench {
@@ -30,8 +31,11 @@ cf::Model<>& RandomModel(Job& job, bool frozen) {
   for (cf::Parameter& parameter : model.parameters()) {
     if (parameter.frozen()) parameter.Freeze(cf::detail::ActivationType(job.precision()));
   }
+  cf::detail::MapRandomWeights(model);
   model.parameters().Allocate();
-  model.parameters().Initialize(0);
+  for (cf::Parameter& parameter : model.parameters()) {
+    if (!parameter.borrowed()) parameter.Initialize(0);
+  }
   return model;
 }
 

@@ -48,6 +48,7 @@ inline Outcome Bench(cf::Context& ctx, const Flags& flags) {
   } else {
     cf::io::RequireRoomForWeights(model, flags.job.memory_limit);
   }
+  if (!cf::detail::WeightFiles(flags.job.model).present()) cf::detail::MapRandomWeights(model);
   cf::io::LoadWeights(model, flags.job.model, loading);
 
   const cf::Timing timing =

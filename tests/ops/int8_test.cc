@@ -339,34 +339,39 @@ TEST(Int8Projections, RoundOnlyTheProductsOfTheWeightsThatAsk) {
       {.threads = 1, .bf16_method = Bf16Method::kWiden});
 }
 
-// The head rounds x and the gradients of its logits to bf16, and then is a MatMul of its counted
-// rows.
+// The head rounds x, its logits and their gradients to bf16, and then is a MatMul of its counted
+// rows. One row has a massive element, and another has no weight.
 void ExpectHeadIsAMatMul(size_t rows, size_t hidden, size_t vocabulary) {
   Matrix<float> w(vocabulary, hidden), dw(vocabulary, hidden), dx(2 * rows, hidden);
   Matrix<bf16> counted(rows, hidden), x(2 * rows, hidden), dlogits(rows, vocabulary);
   testing::FillNormal(w, Random(0), 0.2f);
   testing::FillNormal(counted, Random(1));
   testing::FillNormal(x, Random(), kNaN);
+  counted(2, 0) = 3000;
   std::vector<Token> targets(rows), all_targets(2 * rows, kIgnore);
   for (size_t row = 0; row < rows; ++row) {
     all_targets[2 * row] = targets[row] = static_cast<Token>(Random(2).Below(row, vocabulary));
     std::copy_n(&counted(row, 0), hidden, &x(2 * row, 0));
   }
+  std::vector<float> weights(rows, 1), all_weights(2 * rows, 1);
+  weights[4] = all_weights[8] = 0;
   ForEachTarget([&](Context& ctx) {
-    Matrix<float> logits(rows, vocabulary), plain_dw(vocabulary, hidden), plain_dx(rows, hidden);
+    Matrix<bf16> logits(rows, vocabulary), own_logits(rows, vocabulary);
+    Matrix<float> plain_dw(vocabulary, hidden), plain_dx(rows, hidden);
     MatMul(ctx, w, counted, logits, kInt8);
-    const Loss plain = CrossEntropyVJP(ctx, logits, targets, Overwrite(dlogits));
+    const Loss plain =
+        CrossEntropyVJP(ctx, logits, targets, Overwrite(dlogits), {.weights = weights});
     MatMulVJP(ctx, w, counted, dlogits, Overwrite(plain_dw), Overwrite(plain_dx), kInt8);
 
     const OutputHead head = {.w = w, .precision = kInt8};
-    const Loss loss = HeadLossVJP(ctx, head, x, all_targets, {.dw = Overwrite(dw)}, Overwrite(dx));
+    const Loss loss = HeadLossVJP(ctx, head, x, all_targets, {.dw = Overwrite(dw)}, Overwrite(dx),
+                                  {.weights = all_weights});
     EXPECT_EQ(loss.sum, plain.sum);
     EXPECT_TRUE(SameBits(dw, plain_dw));
     const Values both = Values(dx).Reshaped(rows, 2 * hidden);
     EXPECT_TRUE(SameBits(both.Columns(0, hidden), plain_dx));
     EXPECT_EQ(Largest(both.Columns(hidden, hidden)), 0);
 
-    Matrix<float> own_logits(rows, vocabulary);
     HeadLogits(ctx, head, counted, own_logits);
     EXPECT_TRUE(SameBits(own_logits, logits));
     HeadLogitsVJP(ctx, head, counted, logits, dlogits, {.dw = Overwrite(dw)}, kSkip);
@@ -377,6 +382,7 @@ void ExpectHeadIsAMatMul(size_t rows, size_t hidden, size_t vocabulary) {
 TEST(Int8Head, IsAMatMulOfItsCountedRows) {
   ExpectHeadIsAMatMul(9, 20, 3);
   ExpectHeadIsAMatMul(70, 67, 131);
+  ExpectHeadIsAMatMul(7, 300, 40);
 }
 
 TEST(Int8Head, LargeVocabulariesGoInSlices) { ExpectHeadIsAMatMul(11, 24, 8300); }

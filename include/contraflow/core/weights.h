@@ -15,6 +15,10 @@
 #include "contraflow/core/keeping_span.h"
 
 namespace contraflow {
+namespace detail {
+struct KeptRoundings;
+struct WeightsAccess;
+}  // namespace detail
 
 // How weights [rows, cols] lie in memory. Those of a product are [out, in].
 enum class WeightsLayout : uint8_t {
@@ -55,10 +59,19 @@ class Weights {
   std::span<const float> row_scales() const { return options_.row_scales; }
 
  private:
+  friend detail::WeightsAccess;
+
   bool transposed() const { return layout() == WeightsLayout::kTransposed; }
 
   AnyConstView stored_;
   WeightsOptions options_;
+  detail::KeptRoundings* roundings_ = nullptr;
+};
+
+struct detail::WeightsAccess {
+  // Null unless their int8 forms are kept.
+  static KeptRoundings* roundings(const Weights& weights) { return weights.roundings_; }
+  static void Keep(Weights& weights, KeptRoundings& roundings) { weights.roundings_ = &roundings; }
 };
 
 // What ops take as weights: Weights, or any Input.

@@ -135,6 +135,7 @@ class SafetensorsReader {
   }
 
   const std::filesystem::path& path() const { return path_; }
+  uint64_t data_start() const { return data_start_; }
   const TensorMetadata& metadata() const { return metadata_; }
   const std::map<std::string, StoredTensor, std::less<>>& tensors() const { return tensors_; }
 

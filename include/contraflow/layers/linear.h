@@ -53,7 +53,9 @@ class Linear : public detail::RemembersForward<Linear, detail::SavedLinear> {
                         {.name = name + ".bias", .cols = options.out, .decay_multiplier = 0})
                   : nullptr),
         adapter_(parameters, name, *weight_, options.lora, /*targeted_by_default=*/true),
-        dropout_(name, options.dropout) {}
+        dropout_(name, options.dropout) {
+    detail::ParameterAccess::MarkProjecting(*weight_);
+  }
 
   size_t in() const { return weight_->cols(); }
   size_t out() const { return weight_->rows(); }

@@ -17,6 +17,7 @@
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/buffer.h"
 #include "contraflow/core/gradient.h"
+#include "contraflow/core/kept_rounding.h"
 #include "contraflow/core/random.h"
 #include "contraflow/core/unreachable.h"
 #include "contraflow/core/weights.h"
@@ -41,6 +42,8 @@ struct ParameterSpec {
 };
 
 namespace detail {
+
+struct ParameterAccess;
 
 // A piece of a block that it may share with others; large blocks get huge pages.
 struct Storage {
@@ -101,11 +104,16 @@ class Parameter {
     return {value_.data, type_, rows(), cols(), cols()};
   }
   AnyConstView value() const {
+    if (mapped()) roundings_->for_y.source->RequireUnchanged();
     return {borrowed() ? borrowed_ : value_.data, type_, rows(), cols(), cols()};
   }
 
   // The value as products and lookups read it. This never copies.
-  Weights weights() const { return value(); }
+  Weights weights() const {
+    Weights weights = value();
+    if (mapped()) detail::WeightsAccess::Keep(weights, *roundings_);
+    return weights;
+  }
 
   // Freezes the parameter, and makes `elements` its value without copying them. They must be dense
   // and have its shape. They are only ever read: whatever changes the value takes a copy first.
@@ -116,6 +124,7 @@ class Parameter {
     type_ = elements.type();
     borrowed_ = elements.empty() ? nullptr : elements.data();
     lender_ = std::move(owner);
+    roundings_ = nullptr;
     Freeze();
   }
   bool borrowed() const { return borrowed_ != nullptr; }
@@ -148,7 +157,7 @@ class Parameter {
   void Unfreeze() {
     Convert(ElementType::kF32);
     if (borrowed()) CopyBorrowed();
-    lender_ = nullptr;
+    ReturnBorrowed();
     frozen_ = false;
   }
 
@@ -177,7 +186,9 @@ class Parameter {
 
  private:
   friend class Parameters;
+  friend detail::ParameterAccess;
 
+  bool mapped() const { return borrowed() && roundings_ != nullptr; }
   bool allocated() const { return value_.block != nullptr || borrowed() || size() == 0; }
 
   bool starts_at_zero() const {
@@ -214,9 +225,15 @@ class Parameter {
 
   // The lender stays, so that a mere call of value() leaves earlier views valid.
   void CopyBorrowed() {
-    const size_t bytes = size() * SizeOf(type_);
-    value_ = detail::Storage(bytes);
-    std::copy_n(std::exchange(borrowed_, nullptr), bytes, value_.data);
+    const AnyConstView elements = std::as_const(*this).value();
+    value_ = detail::Storage(elements.bytes());
+    std::copy_n(std::exchange(borrowed_, nullptr), elements.bytes(), value_.data);
+  }
+
+  void ReturnBorrowed() {
+    borrowed_ = nullptr;
+    lender_ = nullptr;
+    roundings_ = nullptr;
   }
 
   void Convert(ElementType type) {
@@ -227,8 +244,7 @@ class Parameter {
       detail::RequireInRange(name(), from, type);
       for (size_t i = 0; i < size(); ++i) to.Set(0, i, from.Get(0, i));
       value_ = std::move(converted);
-      borrowed_ = nullptr;
-      lender_ = nullptr;
+      ReturnBorrowed();
     }
     type_ = type;
   }
@@ -238,10 +254,30 @@ class Parameter {
   bool frozen_ = false;
   bool has_gradient_ = false;
   bool reattachable_ = false;
+  bool projects_ = false;
   detail::Storage value_;  // empty while the value is borrowed
   const std::byte* borrowed_ = nullptr;
   std::shared_ptr<const void> lender_;
+  std::shared_ptr<detail::KeptRoundings> roundings_;  // of a value borrowed from a mapped file
   detail::Storage gradient_;
+};
+
+// For the loader, which decides how frozen weights are held.
+struct detail::ParameterAccess {
+  // Whether it is the matrix of a linear layer, which only products read.
+  static bool projects(const Parameter& parameter) { return parameter.projects_; }
+  static void MarkProjecting(Parameter& parameter) { parameter.projects_ = true; }
+
+  static bool mapped(const Parameter& parameter) { return parameter.mapped(); }
+  static void BorrowMapped(Parameter& parameter, AnyConstView elements,
+                           std::shared_ptr<KeptRoundings> roundings) {
+    parameter.Borrow(elements, nullptr);
+    parameter.roundings_ = std::move(roundings);
+  }
+
+  static void Allocate(Parameter& parameter) {
+    parameter.value_ = Storage(parameter.value().bytes());
+  }
 };
 
 }  // namespace contraflow

@@ -34,6 +34,7 @@ template void Dispatch(Context&, const ProductsArgs&);
 template void Dispatch(Context&, const RgLruArgs&);
 template void Dispatch(Context&, const RgLruVJPArgs&);
 template void Dispatch(Context&, const RopeArgs&);
+template void Dispatch(Context&, const RoundWeightsArgs&);
 template void Dispatch(Context&, const SgdArgs&);
 template void Dispatch(Context&, const SoftmaxArgs&);
 template void Dispatch(Context&, const SoftmaxVJPArgs&);

@@ -18,6 +18,7 @@
 
 #include "contraflow/io/model_folder/adapter.h"
 #include "contraflow/io/model_folder/config_reader.h"
+#include "contraflow/io/model_folder/mapped_weights.h"
 #include "contraflow/io/model_folder/origin.h"
 #include "contraflow/io/model_folder/tensor_names.h"
 #include "contraflow/io/model_folder/user_parameters.h"
@@ -90,8 +91,10 @@ class Loader {
   // After Prepare. What no file holds keeps its value, or is initialised if it had none.
   void Fill(AnyModel& model) {
     const bool fresh = !model.parameters().allocated();
+    if (fresh) MapFrozenWeights(model);
     model.parameters().Allocate();
     for (Parameter& parameter : model.parameters()) {
+      if (fresh && ParameterAccess::mapped(parameter)) continue;
       if (const auto source = sources_.find(parameter.name()); source != sources_.end()) {
         source->second.Read(parameter.value());
       } else if (fresh) {
@@ -101,6 +104,15 @@ class Loader {
   }
 
  private:
+  void MapFrozenWeights(AnyModel& model) const {
+    WeightMapper mapper;
+    for (Parameter* parameter : RoundedOnce(model)) {
+      if (const auto source = sources_.find(parameter->name()); source != sources_.end())
+        mapper.Offer(*parameter, source->second);
+    }
+    mapper.Lend();
+  }
+
   void OpenUserParameters(const std::filesystem::path& folder) {
     const std::filesystem::path path = folder / kUserParametersFile;
     if (FileExists(path)) user_files_.emplace_back(path);

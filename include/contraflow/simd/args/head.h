@@ -45,6 +45,8 @@ struct HeadArgs {
           u(scratch, args.chunk_rows(), args.u.cols(), args.u.cols()),
           rows(scratch.Take<size_t>(args.chunk_rows())),
           losses(scratch.Take<double>(args.chunk_rows())),
+          spared(scratch.Take<bool>(args.int8 ? args.chunk_rows() : 0)),
+          picked(scratch.Take<size_t>(args.int8 ? args.chunk_rows() : 0)),
           x_along_tokens(scratch.Take(args.x.cols() * args.dw_operand_stride())),
           slice_along_tokens(
               scratch.Take(std::min(args.w.rows(), kSliceRows) * args.dw_operand_stride())) {}
@@ -53,8 +55,23 @@ struct HeadArgs {
     Gathered x, u;
     size_t* rows;  // where each slot comes from
     double* losses;
+    bool* spared;                                // the slots that int8 leaves in f32
+    size_t* picked;                              // those that have a gradient
     float *x_along_tokens, *slice_along_tokens;  // the operands of dw in int8
   };
+
+  // In int8 the logits are kept in bf16, and a worker widens one row of them at a time.
+  struct WideRow {
+    WideRow(ScratchCursor& scratch, const HeadArgs& args)
+        : values(scratch.Take(args.int8 ? args.w.rows() : 0)) {}
+
+    float* values;
+  };
+
+  // For a worker whose rows need `row_bytes`, and who also runs products.
+  size_t WorkerBytes(size_t row_bytes) const {
+    return BytesOf<WideRow>(*this) + std::max(ProductScratchBytes(), row_bytes);
+  }
 
   size_t Int8StrideOf(size_t depth) const { return int8 ? Int8Stride(depth) : 0; }
   size_t dw_operand_stride() const { return dw.wanted() ? Int8StrideOf(chunk_rows()) : 0; }
@@ -62,12 +79,13 @@ struct HeadArgs {
   // A row's gradient takes the place of its logits: in bf16, and from this word on in int8 too.
   size_t int8_gradient_word() const { return RoundUp(DivideUp(w.rows(), 2), kFloatsPerLine); }
   size_t logit_stride() const {
-    const size_t gradient = int8 ? int8_gradient_word() + Int8RowWords(w.rows()) : 0;
-    return OddLineStride(std::max(w.rows(), gradient), sizeof(float));
+    return OddLineStride(int8 ? int8_gradient_word() + Int8RowWords(w.rows()) : w.rows(),
+                         sizeof(float));
   }
+  // The same in every precision, so that int8 takes less memory and not more rows.
   size_t chunk_rows() const {
-    return std::min(x.rows(), std::clamp<size_t>(kMaxLogitBytes / (logit_stride() * sizeof(float)),
-                                                 1, kMaxChunkRows));
+    const size_t row_bytes = OddLineStride(w.rows(), sizeof(float)) * sizeof(float);
+    return std::min(x.rows(), std::clamp<size_t>(kMaxLogitBytes / row_bytes, 1, kMaxChunkRows));
   }
 
   bool backward() const { return dw.wanted() || dx.wanted() || db.wanted() || du.wanted(); }
@@ -90,7 +108,7 @@ struct HeadLossArgs {
 
   ScratchSize scratch(size_t /*workers*/) const {
     return {.shared = BytesOf<HeadArgs::Chunk>(head),
-            .per_worker = std::max(ProductScratchBytes(), targets.row_scratch(head.w.rows()))};
+            .per_worker = head.WorkerBytes(targets.row_scratch(head.w.rows()))};
   }
   Work work() const { return head.Products(loss->tokens, !first_logits_are_there); }
 };
@@ -112,7 +130,7 @@ struct HeadLogitsVJPArgs {
 
   ScratchSize scratch(size_t /*workers*/) const {
     return {.shared = BytesOf<HeadArgs::Chunk>(head),
-            .per_worker = std::max(ProductScratchBytes(), BytesOf<Row>(*this))};
+            .per_worker = head.WorkerBytes(BytesOf<Row>(*this))};
   }
   Work work() const { return head.Products(head.x.rows(), false); }
 };

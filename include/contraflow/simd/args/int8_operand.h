@@ -52,6 +52,24 @@ constexpr Range Int8BlockWords(Range depth, size_t block) {
   return {first, first + Int8Words(depth.size()) + kTrailerWords};
 }
 
+// A right operand that is kept lies in strips of columns, so that a share of a product reads long
+// runs of memory. A strip holds each block in turn: its words, its scale and its mean, each for all
+// columns of the strip. Its bytes are signed on every target.
+inline constexpr size_t kKeptStripColumns = 16, kKeptTrailerWords = 2;
+
+constexpr Range KeptBlockWords(Range depth, size_t block) {
+  const size_t first = Int8Words(depth.begin) + block * kKeptTrailerWords;
+  return {first * kKeptStripColumns,
+          (first + Int8Words(depth.size()) + kKeptTrailerWords) * kKeptStripColumns};
+}
+
+// A row for each strip.
+inline AnyView KeptStrips(void* memory, size_t depth, size_t cols) {
+  const size_t words =
+      (Int8Words(depth) + Int8Cut(depth).count() * kKeptTrailerWords) * kKeptStripColumns;
+  return {memory, ElementType::kF32, DivideUp(cols, kKeptStripColumns), words, words};
+}
+
 enum class Side : uint8_t { kLeft, kRight };
 
 // Activations [tokens, width] that are rounded once, before the products that share them.

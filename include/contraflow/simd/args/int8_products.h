@@ -57,6 +57,17 @@ struct Int8ProductsArgs {
   Work work() const { return products.work(); }
 };
 
+// Rounds the right operand `weights` into KeptStrips.
+struct RoundWeightsArgs {
+  static constexpr bool kMayUseInt8 = true;
+
+  Operand weights;
+  AnyView strips;
+
+  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = ProductScratchBytes()}; }
+  Work work() const { return Traffic({weights.stored.elements, strips}); }
+};
+
 }  // namespace contraflow::detail
 
 #endif  // CONTRAFLOW_SIMD_ARGS_INT8_PRODUCTS_H_

@@ -25,6 +25,7 @@ struct Operand {
   bool transposed = false;
   size_t step = 0;  // elements from one item of a batch to the next; all items have the same scales
   const Int8Operand* int8 = nullptr;  // the same matrix, if it is rounded beforehand
+  const AnyView* kept = nullptr;      // the same, for weights: see KeptStrips
 
   size_t rows() const { return transposed ? stored.elements.cols() : stored.elements.rows(); }
   size_t cols() const { return transposed ? stored.elements.rows() : stored.elements.cols(); }

@@ -84,6 +84,14 @@ struct Product {
   size_t out_step = 0;
 };
 
+// Whether it is computed in f32 dot products, without packing, as suits decoding.
+inline bool TakesDots(const Product& product) {
+  constexpr size_t kFewRows = 3;
+  return product.out.view.rows() <= kFewRows &&
+         std::all_of(product.terms.data(), product.terms.data() + product.term_count,
+                     [](const Term& term) { return !term.a.transposed && term.b.transposed; });
+}
+
 // What each worker needs to run products, on any target.
 inline size_t ProductScratchBytes() {
   size_t bytes = 0;

@@ -19,13 +19,6 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
-inline bool TakesDots(const Product& product) {
-  constexpr size_t kFewRows = 3;
-  return product.out.view.rows() <= kFewRows &&
-         std::all_of(product.terms.data(), product.terms.data() + product.term_count,
-                     [](const Term& term) { return !term.a.transposed && term.b.transposed; });
-}
-
 // sums[j] += scale * (x . row j of w), four rows at once to keep several streams from memory open.
 template <class D, class T>
 void AddDots(D d, const float* x, const T* w, size_t stride, size_t depth, size_t count,
@@ -85,6 +78,7 @@ ShareMethod DotMethod(D /*d*/, const Product& product) {
   return {.row_unit = 2 * Kernel::kTileRows,
           .col_unit = kFloatsPerLine,
           .most_cols = std::min(Kernel::kBlocks.packed_b / kept_per_col, Kernel::kBlocks.max_cols),
+          .packs = false,
           .run = &DotShare<D>};
 }
 

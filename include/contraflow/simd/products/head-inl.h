@@ -77,8 +77,12 @@ class HeadChunks {
   size_t size() const { return size_; }
   size_t row(size_t slot) const { return chunk_.rows[slot]; }
   double& loss(size_t slot) const { return chunk_.losses[slot]; }
-  float* logits(size_t slot) const { return chunk_.logits + slot * args_.logit_stride(); }
-  AnyView logits() const { return FloatRows(logits(0), size_, vocabulary(), args_.logit_stride()); }
+  AnyView logits() const { return Rows(args_.int8 ? ElementType::kBF16 : ElementType::kF32); }
+
+  // Where a worker turns the logits of a slot into their gradient. It may take from `scratch`.
+  float* RowInF32(size_t slot, ScratchCursor& scratch) const {
+    return args_.int8 ? HeadArgs::WideRow(scratch, args_).values : memory(slot);
+  }
 
   void Gather(size_t index) {
     const size_t first = counted_ * index / count();
@@ -96,8 +100,8 @@ class HeadChunks {
   }
 
   void ComputeLogits() const {
-    Int8Operand x = {.source = x_.values(size_)};
-    if (args_.int8) Round(x, chunk_.x.gradient);
+    Int8Operand x = {.source = x_.values(size_), .spares_outliers = true, .spared = chunk_.spared};
+    if (args_.int8) Round(x, chunk_.x.gradient, args_.x.cols());
     Product head(Overwrite(logits()), precision_);
     head.Add(AsOperand(x), Transposed(args_.w));
     if (!args_.b.empty())
@@ -106,8 +110,8 @@ class HeadChunks {
   }
 
   // If the products would round the gradients, this does it once, while the row is in the cache.
-  void FinishGradient(size_t slot, ScratchCursor scratch) const {
-    if (rounds_) Convert(D(), logits(slot), vocabulary(), reinterpret_cast<bf16*>(logits(slot)));
+  void FinishGradient(size_t slot, const float* gradient, ScratchCursor scratch) const {
+    if (rounds_) Convert(D(), gradient, vocabulary(), reinterpret_cast<bf16*>(memory(slot)));
     if (args_.int8 && args_.dx.wanted())
       RoundAlongWidth(D(), Gradients(), {slot, slot + 1}, scratch);
   }
@@ -135,13 +139,17 @@ class HeadChunks {
  private:
   size_t vocabulary() const { return args_.w.rows(); }
 
+  float* memory(size_t slot) const { return chunk_.logits + slot * args_.logit_stride(); }
+
+  AnyView Rows(ElementType type) const {
+    const size_t stride = args_.logit_stride() * sizeof(float) / SizeOf(type);
+    return {memory(0), type, size_, vocabulary(), stride};
+  }
+
   // What has taken the place of the logits.
   Int8Operand Gradients() const {
-    const size_t stride = args_.logit_stride();
-    Int8Operand gradients = {.source = logits()};
-    if (rounds_)
-      gradients.source = {logits(0), ElementType::kBF16, size_, vocabulary(), 2 * stride};
-    if (args_.int8) gradients.Place(logits(0) + args_.int8_gradient_word(), stride);
+    Int8Operand gradients = {.source = Rows(rounds_ ? ElementType::kBF16 : ElementType::kF32)};
+    if (args_.int8) gradients.Place(memory(0) + args_.int8_gradient_word(), args_.logit_stride());
     return gradients;
   }
 
@@ -149,19 +157,21 @@ class HeadChunks {
     return args_.int8 ? InInt8(operand) : Unrounded(operand);
   }
 
-  void Round(Int8Operand& operand, float* memory) const {
-    RoundOperands(D(), ctx_, {&operand.Place(memory, Int8Stride(operand.full_depth())), 1},
-                  nullptr);
+  void Round(Int8Operand& operand, float* memory, size_t depth) const {
+    operand.Place(memory, Int8Stride(operand.full_depth())).depth = depth;
+    RoundOperands(D(), ctx_, {&operand, 1}, chunk_.picked);
   }
 
   // A slice of the vocabulary at a time, so that its rounded gradients stay in the cache.
   void WeightGradientInInt8(AnyConstView dlogits) const {
     Int8Operand x = {.source = x_.values(size_), .side = Side::kRight, .along_tokens = true};
-    Round(x, chunk_.x_along_tokens);
+    const Int8Operand whole = {.source = dlogits, .along_tokens = true};
+    const size_t tokens = PickTokens(D(), {&whole, 1}, size_, chunk_.picked);
+    Round(x, chunk_.x_along_tokens, tokens);
     for (size_t first = 0; first < vocabulary(); first += HeadArgs::kSliceRows) {
       const Range words = {first, std::min(first + HeadArgs::kSliceRows, vocabulary())};
       Int8Operand slice = {.source = Part(dlogits, {0, size_}, words), .along_tokens = true};
-      Round(slice, chunk_.slice_along_tokens);
+      Round(slice, chunk_.slice_along_tokens, tokens);
       const AnyGradient dw = {Part(args_.dw.view, words, {0, args_.w.cols()}), args_.dw.mode};
       Multiply({Product(dw, precision_).Add(InInt8(slice), InInt8(x))});
     }
@@ -191,11 +201,13 @@ void Run(D d, Context& ctx, const HeadLossArgs& args) {
     chunk.Gather(ends_on_first ? chunk.count() - 1 - i : i);
     if (i != 0 || !args.first_logits_are_there) chunk.ComputeLogits();
     ForRows(ctx, chunk.size(), vocabulary, [&](Piece slot, ScratchCursor scratch) HWY_ATTR {
-      float* logits = chunk.logits(slot.row);
-      chunk.loss(slot.row) = CrossEntropyRow(d, args.targets, {chunk.row(slot.row), 0, vocabulary},
-                                             logits, backward ? logits : nullptr,
-                                             Locate(chunk.logits(), slot.row + 1), scratch);
-      if (backward) chunk.FinishGradient(slot.row, scratch);
+      float* logits = chunk.RowInF32(slot.row, scratch);
+      if (args.head.int8) Widen(d, chunk.logits(), slot, logits);
+      chunk.loss(slot.row) =
+          CrossEntropyRow(d, args.targets, {chunk.row(slot.row), 0, vocabulary}, logits,
+                          backward ? logits : nullptr,
+                          args.head.int8 ? logits : Locate(chunk.logits(), slot.row + 1), scratch);
+      if (backward) chunk.FinishGradient(slot.row, logits, scratch);
     });
     for (size_t slot = 0; slot < chunk.size(); ++slot) {
       *args.loss += {.sum = chunk.loss(slot), .tokens = 1};
@@ -214,7 +226,7 @@ void Run(D d, Context& ctx, const HeadLogitsVJPArgs& args) {
     chunk.Gather(i);
     ForRows(ctx, chunk.size(), vocabulary, [&](Piece slot, ScratchCursor scratch) HWY_ATTR {
       const Piece row = {chunk.row(slot.row), 0, vocabulary};
-      float* dlogits = chunk.logits(slot.row);
+      float* dlogits = chunk.RowInF32(slot.row, scratch);
       Widen(d, args.dlogits, row, dlogits);
       if (args.softcap != 0) {
         ScratchCursor cursor = scratch;
@@ -222,7 +234,7 @@ void Run(D d, Context& ctx, const HeadLogitsVJPArgs& args) {
         MultiplyBySoftcapSlope(d, args.softcap, Read(d, args.logits, row, buffer.logits),
                                vocabulary, dlogits);
       }
-      chunk.FinishGradient(slot.row, scratch);
+      chunk.FinishGradient(slot.row, dlogits, scratch);
     });
     chunk.Backward();
   }

@@ -100,6 +100,7 @@ class ColumnRounder {
         eight[i] =
             row >= rows.end ? kZeros : from + (picked != nullptr ? picked[row] : row) * stride;
         FetchAhead(eight[i], kRowsAhead * stride, kWidth);
+        FetchAhead(eight[i], kWidth, 1);  // for the next strip
       }
       size_t col = 0;
       for (; col + lanes <= cols; col += lanes) RotateEight(WholeLanes<Tag>{col}, eight, to);

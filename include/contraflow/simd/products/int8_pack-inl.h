@@ -1,5 +1,5 @@
 // The packing of the int8 kernel. Activations are rounded already and are only laid out here, while
-// weights are rounded on their way into the panels.
+// weights are rounded on their way into the panels, unless their roundings are kept.
 
 #if defined(CONTRAFLOW_SIMD_PRODUCTS_INT8_PACK_INL_H_) == defined(CONTRAFLOW_TARGET_TOGGLE)
 #ifdef CONTRAFLOW_SIMD_PRODUCTS_INT8_PACK_INL_H_
@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "contraflow/core/targets.h"
 #include "contraflow/simd/args/products.h"
 #include "contraflow/simd/operand-inl.h"
 #include "contraflow/simd/products/f32_kernel-inl.h"
@@ -22,8 +21,6 @@
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
-
-inline constexpr bool kHasInt8Dot = (HWY_TARGET & kInt8DotTargets) != 0;
 
 // A panel of B holds its words, their trailer, and then the rider's right operand in f32.
 template <class Kernel>
@@ -60,16 +57,16 @@ struct Int8Packing {
   template <class D>
   static Panels PackB(D d, const Step& step, Range cols, const PackingScratch& buffers) {
     const size_t width = PanelWidth<Kernel>(d);
-    const Panels panels = {.data = buffers.b,
-                           .depth_step = width,
-                           .panel_step = PanelWords(step.depth.size()) * width};
-    const Operand& b = step.term.b;
-    if (b.int8 != nullptr) {
+    const Panels panels = PanelsOf(d, step, buffers);
+    if (step.term.b.int8 != nullptr) {
       TransposeInto(d, step.MemoryOfB(cols), panels, 0);
-    } else if (b.transposed) {
-      PackRows(d, Stored(b, step.item, step.depth, cols), panels, buffers);
+    } else if (step.term.b.kept != nullptr) {
+      ForKeptVectors(d, step, cols, panels,
+                     [](auto tag, float* kept, float* packed, auto flip) HWY_ATTR {
+                       hn::StoreU(hn::Xor(hn::LoadU(tag, kept), flip), tag, packed);
+                     });
     } else {
-      PackColumns(d, Stored(b, step.item, step.depth, cols), panels, buffers);
+      RoundB(d, step, cols, panels, buffers);
     }
     for (size_t col = 0; !kHasInt8Dot && col < cols.size(); col += width) {
       float* panel = ColumnAt<Kernel>(d, panels, col);
@@ -79,11 +76,62 @@ struct Int8Packing {
     return panels;
   }
 
+  // Writes some columns of the weights of `step` to the place where they are kept.
+  template <class D>
+  static void Keep(D d, const Step& step, Range cols, const PackingScratch& buffers) {
+    const Panels panels = PanelsOf(d, step, buffers);
+    RoundB(d, step, cols, panels, buffers);
+    ForKeptVectors(d, step, cols, panels,
+                   [](auto tag, float* kept, float* packed, auto flip)
+                       HWY_ATTR { hn::StoreU(hn::Xor(hn::LoadU(tag, packed), flip), tag, kept); });
+  }
+
  private:
   friend Kernel;
   Int8Packing() = default;
 
   static constexpr size_t kMostRiderDepth = 16;
+  static_assert(kInt8BlockDepth <= PackingScratch::kMostPerWord * Int8Blocks().depth,
+                "a stripe of a block must fit the buffer of expanded weights");
+
+  template <class D>
+  static Panels PanelsOf(D d, const Step& step, const PackingScratch& buffers) {
+    const size_t width = PanelWidth<Kernel>(d);
+    return {.data = buffers.b,
+            .depth_step = width,
+            .panel_step = PanelWords(step.depth.size()) * width};
+  }
+
+  template <class D>
+  static void RoundB(D d, const Step& step, Range cols, const Panels& panels,
+                     const PackingScratch& buffers) {
+    const StoredMatrix stored = Stored(step.term.b, step.item, step.depth, cols);
+    if (step.term.b.transposed) {
+      PackRows(d, stored, panels, buffers);
+    } else {
+      PackColumns(d, stored, panels, buffers);
+    }
+  }
+
+  // Calls `copy(tag, kept, packed, the bits in which they differ)` for each vector of a block.
+  template <class D, class Copy>
+  static HWY_NOINLINE void ForKeptVectors(D d, const Step& step, Range cols, const Panels& panels,
+                                          const Copy& copy) {
+    const hn::CappedTag<float, kKeptStripColumns> tag;
+    const auto flip = hn::BitCast(
+        tag, hn::Set(hn::RebindToUnsigned<decltype(tag)>(), kUnsignedRight ? 0x80808080 : 0));
+    const size_t words = Int8Words(step.depth.size()), packed_step = panels.depth_step;
+    const size_t first_word = KeptBlockWords(step.depth, step.block).begin;
+    for (size_t col = cols.begin; col < cols.end; col += hn::Lanes(tag)) {
+      auto* kept = reinterpret_cast<float*>(
+          step.term.b.kept->address(col / kKeptStripColumns, first_word + col % kKeptStripColumns));
+      float* packed = ColumnAt<Kernel>(d, panels, col - cols.begin);
+      for (size_t i = 0; i < words; ++i, kept += kKeptStripColumns, packed += packed_step)
+        copy(tag, kept, packed, flip);
+      for (size_t i = 0; i < kKeptTrailerWords; ++i)
+        copy(tag, kept + i * kKeptStripColumns, packed + i * packed_step, hn::Zero(tag));
+    }
+  }
 
   // The rider's scale goes into its right operand.
   template <class D>

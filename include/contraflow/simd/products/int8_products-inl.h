@@ -127,14 +127,13 @@ bool IsZeroRow(D d, const AnyConstView& view, size_t row) {
 // Lists the tokens that have a gradient, and returns their number. Padding and ignored rows have
 // none, and a rotation would spread their values to the other rows.
 template <class D>
-size_t PickTokens(D d, const Int8ProductsArgs& args, size_t* picked) {
+size_t PickTokens(D d, std::span<const Int8Operand> operands, size_t tokens, size_t* picked) {
   size_t count = 0;
-  for (size_t token = 0, tokens = args.tokens(); token < tokens; ++token) {
+  for (size_t token = 0; token < tokens; ++token) {
     const auto has_gradient = [&](const Int8Operand& dy) HWY_ATTR {
       return dy.along_tokens && dy.side == Side::kLeft && !IsZeroRow(d, dy.source, token);
     };
-    if (std::any_of(args.operands.begin(), args.operands.end(), has_gradient))
-      picked[count++] = token;
+    if (std::ranges::any_of(operands, has_gradient)) picked[count++] = token;
   }
   return count;
 }
@@ -142,12 +141,26 @@ size_t PickTokens(D d, const Int8ProductsArgs& args, size_t* picked) {
 template <class D>
 void Run(D d, Context& ctx, const Int8ProductsArgs& args) {
   size_t* picked = TakeShared(ctx, args).picked_tokens;
-  const size_t tokens = PickTokens(d, args, picked);
+  const size_t tokens = PickTokens(d, args.operands, args.tokens(), picked);
   for (Int8Operand& operand : args.operands) {
     if (operand.along_tokens) operand.depth = tokens;
   }
   RoundOperands(d, ctx, args.operands, picked);
   RunProducts<Int8Kernel>(d, ctx, args.products.products);
+}
+
+template <class D>
+void Run(D d, Context& ctx, const RoundWeightsArgs& args) {
+  Term term = {.a = {}, .b = args.weights};
+  term.b.kept = &args.strips;
+  const DepthCut cut = Int8Cut(term.b.rows());
+  const size_t share = std::max(PanelWidth<Int8Kernel>(d), kInt8StripColumns);
+  ForRanges(ctx, term.b.cols(), share, [&](Range cols, ScratchCursor scratch) HWY_ATTR {
+    const PackingScratch buffers(scratch, Int8Kernel::kBlocks);
+    for (size_t block = 0; block < cut.count(); ++block)
+      Int8Kernel::Keep(d, {.term = term, .item = 0, .block = block, .depth = cut[block]}, cols,
+                       buffers);
+  });
 }
 
 CONTRAFLOW_END_KERNELS

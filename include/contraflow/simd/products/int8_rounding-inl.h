@@ -11,15 +11,18 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "contraflow/core/targets.h"
 #include "contraflow/simd/args/int8_operand.h"
 #include "contraflow/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
+inline constexpr bool kHasInt8Dot = (HWY_TARGET & kInt8DotTargets) != 0;
+
 // The dot product of x86 takes one unsigned operand. So 128 is added to the right one, and each
 // row of the left one carries the offset that takes it out again.
-inline constexpr bool kUnsignedRight = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+inline constexpr bool kUnsignedRight = HWY_ARCH_X86 && kHasInt8Dot;
 
 // Compares the bits, so that an infinity or a NaN wins and reaches the scale.
 template <class D, class... Vectors>
@@ -81,9 +84,11 @@ HWY_INLINE auto RoundWords(D d, const float* first, size_t step, hn::Vec<D> inve
 template <class DI>
 HWY_INLINE hn::Vec<DI> AddExcess([[maybe_unused]] DI di, hn::Vec<DI> sums,
                                  [[maybe_unused]] hn::Vec<DI> words) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
-  sums = hn::SumOfMulQuadAccumulate(di, hn::Set(hn::Repartition<uint8_t, DI>(), 128),
-                                    hn::BitCast(hn::Repartition<int8_t, DI>(), words), sums);
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (kUnsignedRight) {
+    sums = hn::SumOfMulQuadAccumulate(di, hn::Set(hn::Repartition<uint8_t, DI>(), 128),
+                                      hn::BitCast(hn::Repartition<int8_t, DI>(), words), sums);
+  }
 #endif
   return sums;
 }

@@ -47,10 +47,7 @@ class ProductLayout {
   ProductLayout() = default;
 
   ProductLayout(const Product& product, const ShareMethod& method)
-      : product_(&product),
-        dots_(TakesDots(product)),
-        method_(method),
-        row_units_(DivideUp(rows(), method.row_unit)) {}
+      : product_(&product), method_(method), row_units_(DivideUp(rows(), method.row_unit)) {}
 
   uint64_t cost() const { return product_->separate_items * padded_cols() * column_cost(); }
 
@@ -64,7 +61,7 @@ class ProductLayout {
     col_units_ = DivideUp(cols(), method_.col_unit);
     blocks_ = DivideUp(col_units_, std::max<size_t>(widest / method_.col_unit, 1));
     // Cuts then fall between blocks, where nothing is packed twice.
-    if (blocks_ > 1 && (dots_ || 2 * blocks_ > workers))
+    if (blocks_ > 1 && (!method_.packs || 2 * blocks_ > workers))
       blocks_ = std::min(col_units_, RoundUp(blocks_, workers));
   }
 
@@ -107,7 +104,6 @@ class ProductLayout {
   }
 
   const Product* product_ = nullptr;
-  bool dots_ = false;
   ShareMethod method_;
   size_t row_units_ = 0, col_units_ = 0, blocks_ = 0;
 };

@@ -57,6 +57,10 @@ struct Step {
                                   : Stored(term.a, item, rows, depth).elements;
   }
   AnyConstView MemoryOfB(Range cols) const {
+    if (term.b.kept != nullptr) {
+      const Range strips = {cols.begin / kKeptStripColumns, DivideUp(cols.end, kKeptStripColumns)};
+      return Part(*term.b.kept, strips, KeptBlockWords(depth, block));
+    }
     return term.b.int8 != nullptr ? Words(*term.b.int8, cols)
                                   : Stored(term.b, item, depth, cols).elements;
   }
@@ -71,6 +75,7 @@ struct ShareMethod {
   size_t row_unit = 0;   // shares start at a multiple of these rows,
   size_t col_unit = 0;   // and of these columns
   size_t most_cols = 0;  // whose part of B stays in the cache
+  bool packs = true;
   // `next_cols` are those that this worker takes next, if any.
   void (*run)(const Share& share, Range next_cols, ScratchCursor scratch) = nullptr;
 };

@@ -1,0 +1,130 @@
+// Frozen weights in int8 stay in their file, and are rounded once.
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <cstddef>
+#include <filesystem>
+#include <string>
+
+#include "contraflow/io.h"
+#include "tests/io/text_fixtures.h"
+#include "tests/model/small_models.h"
+
+namespace contraflow::mapped_weights_test {
+namespace {
+
+namespace fs = std::filesystem;
+using test::Agree;
+using test::BatchOf;
+using test::Differentiate;
+using text_test::ExpectError;
+
+constexpr const char* kUp = "layers.0.mlp.up_proj.weight";
+
+class MappedWeightsTest : public text_test::FolderTest {
+ protected:
+  // The MLP is deeper than a block, and no width is a multiple of a strip or a group.
+  MappedWeightsTest() {
+    Config config = test::SmallFamilies().at("llama");
+    config.layers = 1;
+    config.intermediate = 1611;
+    io::SaveModel(test::Scrambled(config), folder(), {.type = ElementType::kBF16});
+  }
+
+  fs::path file() const { return folder() / "model.safetensors"; }
+
+  Model<> Adapted(Precision precision = Precision::kInt8) const {
+    Model<> model = io::LoadModel(folder(), {.model = {.precision = precision, .lora = {3}}});
+    for (Parameter& parameter : model.parameters()) {
+      if (!parameter.frozen()) testing::FillNormal(parameter.value(), Random(0), 0.1f);
+    }
+    return model;
+  }
+
+  // A value that may be written is a copy, which is rounded in each product.
+  Model<> Copied() const {
+    Model<> model = Adapted();
+    for (Parameter& parameter : model.parameters()) parameter.value();
+    return model;
+  }
+};
+
+size_t Roundings(const Profile& profile) {
+  size_t calls = 0;
+  for (const Profile::Entry& entry : profile.entries())
+    calls += std::string(entry.op) == "RoundWeights" ? entry.calls : 0;
+  return calls;
+}
+
+TEST_F(MappedWeightsTest, OnlyLinearLayersOfAModelThatTrainsInInt8AreMapped) {
+  EXPECT_TRUE(Adapted().parameters().at(kUp).borrowed());
+  EXPECT_FALSE(Adapted().parameters().at("embed_tokens.weight").borrowed());
+  EXPECT_FALSE(Adapted(Precision::kBF16).parameters().at(kUp).borrowed());
+  const io::LoadOptions inference = {.model = {.precision = Precision::kInt8}, .freeze = {"*"}};
+  EXPECT_FALSE(io::LoadModel(folder(), inference).parameters().at(kUp).borrowed());
+}
+
+TEST_F(MappedWeightsTest, KeptRoundingsChangeNoBitOnAnyTarget) {
+  test::ForEachTarget([&](Context& ctx) {
+    Model<> mapped = Adapted(), copied = Copied();
+    const test::Outcome expected = Differentiate(ctx, copied, BatchOf());
+    for (int pass = 0; pass < 2; ++pass)
+      EXPECT_TRUE(Agree(Differentiate(ctx, mapped, BatchOf()), expected));
+  });
+}
+
+TEST_F(MappedWeightsTest, WhatOneTargetKeptServesTheOthers) {
+  Model<> mapped = Adapted(), copied = Copied();
+  test::ForEachTarget([&](Context& ctx) {
+    EXPECT_NEAR(mapped.Evaluate(ctx, BatchOf()).mean(), copied.Evaluate(ctx, BatchOf()).mean(),
+                0.01);
+  });
+}
+
+TEST_F(MappedWeightsTest, TrainingRoundsEachMatrixOnceForYAndOnceForDx) {
+  Context ctx;
+  Profile profile;
+  ctx.set_profile(&profile);
+  Model<> model = Adapted();
+  Optimizer optimizer(model.parameters(), {});
+  for (int step = 0; step < 3; ++step) {
+    const Loss loss = model.LossAndGradient(ctx, BatchOf());
+    optimizer.Step(ctx, 1e-3f, loss.tokens);
+    // Nothing below the first layer is trained, so Q, K and V need no dx.
+    EXPECT_EQ(Roundings(profile), 7 + 4);
+  }
+  EXPECT_TRUE(model.parameters().at(kUp).borrowed());
+}
+
+TEST_F(MappedWeightsTest, AChangedValueIsRoundedAnew) {
+  Context ctx;
+  Model<> mapped = Adapted(), copied = Copied();
+  Differentiate(ctx, mapped, BatchOf());
+  mapped.MergeLora(ctx);
+  copied.MergeLora(ctx);
+  EXPECT_TRUE(Agree(Differentiate(ctx, mapped, BatchOf()), Differentiate(ctx, copied, BatchOf())));
+}
+
+TEST_F(MappedWeightsTest, TheFileMayBeReplacedOrDeleted) {
+  Context ctx;
+  Model<> mapped = Adapted(), copied = Copied();
+  io::SaveModel(Model<>(mapped.config()), folder());
+  fs::remove(file());
+  EXPECT_TRUE(Agree(Differentiate(ctx, mapped, BatchOf()), Differentiate(ctx, copied, BatchOf())));
+}
+
+TEST_F(MappedWeightsTest, WritingIntoTheFileIsNoticedAndTheAdapterCanStillBeSaved) {
+  Context ctx;
+  Model<> model = Adapted();
+  model.LossAndGradient(ctx, BatchOf());
+  fs::last_write_time(file(), fs::last_write_time(file()) + std::chrono::seconds(1));
+  ExpectError([&] { model.LossAndGradient(ctx, BatchOf()); }, "has been written to");
+  Write("model.safetensors", "short");
+  ExpectError([&] { model.MergeLora(ctx); }, "has been written to");
+  io::SaveAdapter(model, folder() / "adapter");
+  EXPECT_TRUE(fs::exists(folder() / "adapter" / "adapter_model.safetensors"));
+}
+
+}  // namespace
+}  // namespace contraflow::mapped_weights_test
