@@ -70,7 +70,7 @@ struct HeadArgs {
 
   // For a worker whose rows need `row_bytes`, and who also runs products.
   size_t WorkerBytes(size_t row_bytes) const {
-    return BytesOf<WideRow>(*this) + std::max(ProductScratchBytes(), row_bytes);
+    return std::max(ProductScratchBytes(), BytesOf<WideRow>(*this) + row_bytes);
   }
 
   size_t Int8StrideOf(size_t depth) const { return int8 ? Int8Stride(depth) : 0; }

@@ -110,6 +110,7 @@ class HeadChunks {
   }
 
   // If the products would round the gradients, this does it once, while the row is in the cache.
+  // `gradient` may lie in `scratch`, which is used only after it has been read.
   void FinishGradient(size_t slot, const float* gradient, ScratchCursor scratch) const {
     if (rounds_) Convert(D(), gradient, vocabulary(), reinterpret_cast<bf16*>(memory(slot)));
     if (args_.int8 && args_.dx.wanted())
@@ -201,12 +202,13 @@ void Run(D d, Context& ctx, const HeadLossArgs& args) {
     chunk.Gather(ends_on_first ? chunk.count() - 1 - i : i);
     if (i != 0 || !args.first_logits_are_there) chunk.ComputeLogits();
     ForRows(ctx, chunk.size(), vocabulary, [&](Piece slot, ScratchCursor scratch) HWY_ATTR {
-      float* logits = chunk.RowInF32(slot.row, scratch);
+      ScratchCursor rest = scratch;
+      float* logits = chunk.RowInF32(slot.row, rest);
       if (args.head.int8) Widen(d, chunk.logits(), slot, logits);
       chunk.loss(slot.row) =
           CrossEntropyRow(d, args.targets, {chunk.row(slot.row), 0, vocabulary}, logits,
                           backward ? logits : nullptr,
-                          args.head.int8 ? logits : Locate(chunk.logits(), slot.row + 1), scratch);
+                          args.head.int8 ? logits : Locate(chunk.logits(), slot.row + 1), rest);
       if (backward) chunk.FinishGradient(slot.row, logits, scratch);
     });
     for (size_t slot = 0; slot < chunk.size(); ++slot) {
@@ -226,11 +228,11 @@ void Run(D d, Context& ctx, const HeadLogitsVJPArgs& args) {
     chunk.Gather(i);
     ForRows(ctx, chunk.size(), vocabulary, [&](Piece slot, ScratchCursor scratch) HWY_ATTR {
       const Piece row = {chunk.row(slot.row), 0, vocabulary};
-      float* dlogits = chunk.RowInF32(slot.row, scratch);
+      ScratchCursor rest = scratch;
+      float* dlogits = chunk.RowInF32(slot.row, rest);
       Widen(d, args.dlogits, row, dlogits);
       if (args.softcap != 0) {
-        ScratchCursor cursor = scratch;
-        const HeadLogitsVJPArgs::Row buffer(cursor, args);
+        const HeadLogitsVJPArgs::Row buffer(rest, args);
         MultiplyBySoftcapSlope(d, args.softcap, Read(d, args.logits, row, buffer.logits),
                                vocabulary, dlogits);
       }
