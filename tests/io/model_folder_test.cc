@@ -105,7 +105,7 @@ TEST(ConfigTest, RefusesByName) {
     ExpectError([&] { Described(SmallJson(family, changes)); }, key);
   };
   refuses("mistral", "{}", R"("model_type" is "mistral")");
-  refuses("gemma", R"({"hidden_act": "relu"})", R"("hidden_act" is "relu")");
+  refuses("gemma", R"({"hidden_act": "mish"})", R"("hidden_act" is "mish")");
   refuses("gemma", R"({"pad_token_id": 11})", "pad_token_id");
   refuses("gemma", R"({"hidden_size": "8"})", "hidden_size");
   refuses("gemma", R"({"vocab_size": 16777217})", "from 1 to 16777216");

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "contraflow/ops/ops.h"
@@ -21,6 +22,7 @@ struct AttentionSetting {
   size_t heads = 1;
   size_t kv_heads = heads;
   size_t size = 5;
+  size_t value_size = size;
   bool causal = true;
   float scale = 0;
   size_t window = 0;
@@ -41,8 +43,9 @@ struct AttentionSetting {
   std::string Describe() const {
     std::string text =
         Concat("Attention of ", queries, " x ", keys, ", heads ", heads, "/", kv_heads, " of ",
-               size, ", causal ", causal, ", scale ", scale, ", window ", window, ", softcap ",
-               softcap, ", dropout ", dropout, ", masked ", masked, ", segments");
+               size, value_size != size ? Concat(" and ", value_size) : "", ", causal ", causal,
+               ", scale ", scale, ", window ", window, ", softcap ", softcap, ", dropout ", dropout,
+               ", masked ", masked, ", segments");
     for (const auto* list : {&segments, &key_segments}) {
       for (const Segment& segment : *list) text += Concat(" ", segment.begin, "+", segment.length);
       text += ";";
@@ -59,17 +62,16 @@ OpCase AttentionCase(AttentionSetting setting) {
     setting.mask[i] = i / (setting.keys + 1) % 5 == 3 ? 0 : dice.Among<uint8_t>({0, 1, 128, 255});
   }
   const auto s = std::make_shared<const AttentionSetting>(setting);
-  const auto operand = [&](const char* name, size_t rows, size_t heads, const auto& segments) {
-    return Operand{
-        .name = name, .rows = rows, .cols = heads * s->size, .hidden = Padding(segments)};
+  const auto operand = [&](const char* name, size_t rows, size_t cols, const auto& segments) {
+    return Operand{.name = name, .rows = rows, .cols = cols, .hidden = Padding(segments)};
   };
   const auto& key_segments = s->key_segments.empty() ? s->segments : s->key_segments;
   const size_t seen = s->window != 0 ? std::min(s->keys, 2 * s->window) : s->keys;
   return {.name = s->Describe(),
-          .inputs = {operand("q", s->queries, s->heads, s->segments),
-                     operand("k", s->keys, s->kv_heads, key_segments),
-                     operand("v", s->keys, s->kv_heads, key_segments)},
-          .outputs = {operand("out", s->queries, s->heads, s->segments),
+          .inputs = {operand("q", s->queries, s->heads * s->size, s->segments),
+                     operand("k", s->keys, s->kv_heads * s->size, key_segments),
+                     operand("v", s->keys, s->kv_heads * s->value_size, key_segments)},
+          .outputs = {operand("out", s->queries, s->heads * s->value_size, s->segments),
                       {.name = "lse", .rows = s->queries, .cols = s->heads, .kind = Kind::kSaved}},
           .twin = [=](const auto& t) { return twin::Attention(t[0], t[1], t[2], s->options()); },
           .forward =
@@ -96,6 +98,21 @@ TEST(Attention, HeadSizes) {
   for (const size_t size : {1u, 16u, 33u, 64u, 131u, 256u}) {
     ExpectCorrect(AttentionCase({.queries = 11, .heads = 2, .kv_heads = 1, .size = size}));
   }
+}
+
+TEST(Attention, ValuesOfAnotherSize) {
+  for (const auto& [size, value_size] : {std::pair(7u, 3u), {5u, 40u}, {130u, 1u}, {16u, 129u}}) {
+    ExpectCorrect(AttentionCase({.queries = 11,
+                                 .keys = 14,
+                                 .heads = 4,
+                                 .kv_heads = 2,
+                                 .size = size,
+                                 .value_size = value_size}));
+  }
+  ExpectCorrect(AttentionCase(
+      {.queries = 200, .heads = 2, .kv_heads = 1, .size = 3, .value_size = 18, .dropout = 0.2f}));
+  ExpectPromises(
+      AttentionCase({.queries = 6, .heads = 2, .kv_heads = 1, .size = 5, .value_size = 9}));
 }
 
 TEST(Attention, OtherLengthsOfQueriesAndKeys) {

@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -153,8 +155,93 @@ TEST(Sigmoid, Shapes) {
       [](Context& ctx, Arguments& a) { SigmoidVJP(ctx, a["x"], a["dy"], a.d("x")); }));
 }
 
-TEST(GatedActivate, TanhAndSigmoid) {
-  for (const Activation f : {Activation::kTanh, Activation::kSigmoid}) {
+TEST(Relu, Shapes) {
+  ExpectPointwise(Unary(
+      "Relu", [](const auto& t) { return twin::Relu(t[0]); },
+      [](Context& ctx, Arguments& a) { Relu(ctx, a["x"], a["y"]); },
+      [](Context& ctx, Arguments& a) { ReluVJP(ctx, a["x"], a["dy"], a.d("x")); }));
+}
+
+TEST(ReluSquared, Shapes) {
+  ExpectPointwise(Unary(
+      "ReluSquared", [](const auto& t) { return twin::ReluSquared(t[0]); },
+      [](Context& ctx, Arguments& a) { ReluSquared(ctx, a["x"], a["y"]); },
+      [](Context& ctx, Arguments& a) { ReluSquaredVJP(ctx, a["x"], a["dy"], a.d("x")); }));
+}
+
+TEST(LogSigmoid, Shapes) {
+  ExpectPointwise(Unary(
+      "LogSigmoid", [](const auto& t) { return twin::LogSigmoid(t[0]); },
+      [](Context& ctx, Arguments& a) { LogSigmoid(ctx, a["x"], a["y"]); },
+      [](Context& ctx, Arguments& a) { LogSigmoidVJP(ctx, a["x"], a["dy"], a.d("x")); }));
+}
+
+// The inputs stay well above zero.
+void ExpectElementary(const PointwiseMaker& make) {
+  ExpectPointwise([&](size_t rows, size_t cols) {
+    OpCase op = make(rows, cols);
+    op.inputs = {{.name = "x", .rows = rows, .cols = cols, .deviation = 0.25f, .mean = 2}};
+    return op;
+  });
+}
+
+TEST(Exp, Shapes) {
+  ExpectElementary(Unary(
+      "Exp", [](const auto& t) { return twin::Exp(t[0]); },
+      [](Context& ctx, Arguments& a) { Exp(ctx, a["x"], a["y"]); },
+      [](Context& ctx, Arguments& a) { ExpVJP(ctx, a["x"], a["dy"], a.d("x")); }));
+}
+
+TEST(Log, Shapes) {
+  ExpectElementary(Unary(
+      "Log", [](const auto& t) { return twin::Log(t[0]); },
+      [](Context& ctx, Arguments& a) { Log(ctx, a["x"], a["y"]); },
+      [](Context& ctx, Arguments& a) { LogVJP(ctx, a["x"], a["dy"], a.d("x")); }));
+}
+
+TEST(Sqrt, Shapes) {
+  ExpectElementary(Unary(
+      "Sqrt", [](const auto& t) { return twin::Sqrt(t[0]); },
+      [](Context& ctx, Arguments& a) { Sqrt(ctx, a["x"], a["y"]); },
+      [](Context& ctx, Arguments& a) { SqrtVJP(ctx, a["x"], a["dy"], a.d("x")); }));
+}
+
+TEST(Reciprocal, Shapes) {
+  ExpectElementary(Unary(
+      "Reciprocal", [](const auto& t) { return twin::Reciprocal(t[0]); },
+      [](Context& ctx, Arguments& a) { Reciprocal(ctx, a["x"], a["y"]); },
+      [](Context& ctx, Arguments& a) { ReciprocalVJP(ctx, a["x"], a["dy"], a.d("x")); }));
+}
+
+TEST(Elementary, EndsOfTheRange) {
+  ForEachTarget([](Context& ctx) {
+    const float given[] = {0, -0.0f, kInfinity, 89, 1e30f, -1, -kInfinity, 1};
+    const View<const float, 8> x(given);
+    Tensor<float, 8> y;
+    const auto bits = [&](size_t i) { return std::bit_cast<uint32_t>(y.data()[i]); };
+    constexpr uint32_t kPlus = 0x7F800000, kMinus = 0xFF800000, kMagnitude = 0x7FFFFFFF;
+    Exp(ctx, x, y);
+    for (const size_t i : {2u, 3u, 4u}) EXPECT_EQ(bits(i), kPlus) << i;
+    EXPECT_EQ(bits(6), 0u);
+    Log(ctx, x, y);
+    for (const size_t i : {0u, 1u}) EXPECT_EQ(bits(i), kMinus) << i;
+    EXPECT_EQ(bits(2), kPlus);
+    for (const size_t i : {5u, 6u}) EXPECT_GT(bits(i) & kMagnitude, kPlus) << i;
+    EXPECT_EQ(bits(7), 0u);
+  });
+}
+
+TEST(Relu, HasNoSlopeAtZero) {
+  ForEachTarget([](Context& ctx) {
+    float x[] = {0, -0.0f, 1e-30f, kInfinity, -kInfinity}, dy[] = {1, 1, 1, 1, 1};
+    ReluVJP(ctx, View<float, 5>(x), View<float, 5>(dy), Overwrite(View<float, 5>(dy)));
+    EXPECT_TRUE(Near(View<float, 5>(dy), {1, 5, {0, 0, 1, 1, 0}}, 0));
+  });
+}
+
+TEST(GatedActivate, TheOtherFunctions) {
+  for (const Activation f :
+       {Activation::kTanh, Activation::kSigmoid, Activation::kRelu, Activation::kReluSquared}) {
     ExpectPointwise(Binary(
         "GatedActivate", [=](const auto& t) { return twin::GatedActivate(f, t[0], t[1]); },
         [=](Context& ctx, Arguments& a) { GatedActivate(ctx, f, a["a"], a["b"], a["y"]); },
@@ -184,6 +271,21 @@ TEST(Softcap, RefusesABadCap) {
 
 TEST(Dropout, Shapes) {
   for (const float rate : {0.0f, 0.3f}) ExpectPointwise(DropoutCases(rate));
+}
+
+TEST(Dropout, NarrowRowsKeepTheirMaskAcrossPieces) {
+  const DropoutMask mask = {0.5f, Random(7)};
+  for (const std::string& target : Targets()) {
+    Context ctx({.target = target});
+    for (size_t cols = 1; cols <= 66; ++cols) {
+      Matrix<float> x(2100 / cols, cols);
+      std::ranges::fill(x, 1.0f);
+      Dropout(ctx, mask, x, x);
+      for (size_t i = 0; i < x.size(); ++i)
+        ASSERT_EQ(x.data()[i], mask.Keeps(i / cols, static_cast<uint32_t>(i % cols)) ? 2 : 0)
+            << target << ", " << cols;
+    }
+  }
 }
 
 TEST(Dropout, Large) { ExpectLargePointwise(DropoutCases(0.9f)); }

@@ -70,6 +70,32 @@ void ExpectAccurate(Activation f, float largest, Bound value, Bound slope) {
   });
 }
 
+TEST(Accuracy, ExpAndLog) {
+  Matrix<float> x = Arguments(88.7f), positive = Arguments(3e38f), y = x;
+  for (float& value : x) value = std::max(value, -87.0f);
+  for (float& value : positive) value = value > 0 ? value : 1 - value;
+  Bound exp("exp", 1e-6, kRelative), log("log", 1e-6, kRelative);
+  ForEachTarget([&](Context& ctx) {
+    Exp(ctx, x, y);
+    exp.Check(y, testing::twin::Exp<double>(x));
+    Log(ctx, positive, y);
+    log.Check(y, testing::twin::Log<double>(positive));
+  });
+}
+
+TEST(Accuracy, LogSigmoid) {
+  const Matrix<float> x = Arguments(3e38f);
+  Matrix<float> ones = x, y = x;
+  std::fill(ones.begin(), ones.end(), 1.0f);
+  Bound value("value", 1e-6, 1e-30), slope("slope", 1e-6, 1e-30);
+  ForEachTarget([&](Context& ctx) {
+    LogSigmoid(ctx, x, y);
+    value.Check(y, testing::twin::LogSigmoid<double>(x));
+    LogSigmoidVJP(ctx, x, ones, Overwrite(y));
+    slope.Check(y, testing::twin::Sigmoid(testing::twin::Scale<double>(-1, x)));
+  });
+}
+
 TEST(Accuracy, Tanh) {
   ExpectAccurate(Activation::kTanh, 3e38f, {"value", 1e-6, kRelative}, {"slope", 1e-6, 1});
 }

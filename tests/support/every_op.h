@@ -70,6 +70,8 @@ class EveryOp {
     keep();
     RgLruVJP(ctx, row, a, b, c, y_, a, drow, da, db, dc, {segments});
 
+    RunLossesAndLayout(ctx, segments);
+
     const auto all = [](auto& tensor) { return std::span(tensor.data(), tensor.size()); };
     const UpdateSlot slots[] = {{all(sums_[3]), all(a), all(y_), all(second_moment_)}};
     const auto scale = static_cast<float>(1 / (1 + GradientSquaredNorm(ctx, slots)));
@@ -84,6 +86,19 @@ class EveryOp {
   }
 
  private:
+  void RunLossesAndLayout(Context& ctx, std::span<const Segment> segments) {
+    const Rows &a = x_[0], &b = x_[1];
+    const AnyGradient da = Accumulate(sums_[0]), db = Accumulate(sums_[1]);
+    const AnyConstView two_rows = AnyConstView(w_).Rows(0, 2);
+    LogSigmoidVJP(ctx, a, b, da);
+    L2NormalizeVJP(ctx, a, b, da);
+    SquaredErrorVJP(ctx, a, b, da, db);
+    KLDivergenceVJP(ctx, a, b, da, db);
+    SegmentMaxVJP(ctx, segments, a, two_rows, da);
+    BroadcastRowsVJP(ctx, segments, a, Accumulate(AnyView(dw_).Rows(0, 2)));
+    TransposeVJP(ctx, w_, Accumulate(dw_));
+  }
+
   static constexpr size_t kRows = 150;
   static constexpr size_t kCols = 132;
   using Rows = Tensor<float, kRows, kCols>;

@@ -13,6 +13,8 @@ enum class Activation : uint8_t {
   kSilu,      // x sigmoid(x)
   kTanh,
   kSigmoid,
+  kRelu,  // max(x, 0); its slope at 0 is 0
+  kReluSquared,
 };
 
 }  // namespace contraflow

@@ -79,6 +79,7 @@ struct ContextState {
   std::array<ProductKernelChoice, kProductPrecisions> product_kernels;
   // Ops only note the scratch that they would need. That is how memory is known beforehand.
   bool planning = false;
+  bool runs_own_kernel = false;
   ScratchSize scratch;
   ScratchSize declared_scratch;  // by the running kernel, which may take no more
   Buffer shared_memory;

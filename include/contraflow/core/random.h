@@ -15,10 +15,13 @@
 namespace contraflow {
 namespace detail {
 
-// The finalizer of SplitMix64.
+// The constants of SplitMix64, and its finalizer.
+inline constexpr uint64_t kGoldenStep = 0x9E3779B97F4A7C15;
+inline constexpr uint64_t kMixMultipliers[] = {0xBF58476D1CE4E5B9, 0x94D049BB133111EB};
+
 constexpr uint64_t Mix64(uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+  x = (x ^ (x >> 30)) * kMixMultipliers[0];
+  x = (x ^ (x >> 27)) * kMixMultipliers[1];
   return x ^ (x >> 31);
 }
 
@@ -29,7 +32,7 @@ inline constexpr uint32_t kDropoutMultipliers[] = {0x9E3779B1, 0x7FEB352D, 0x846
 
 class Random {
  public:
-  constexpr explicit Random(uint64_t seed = 0) : key_(detail::Mix64(seed + kGolden)) {}
+  constexpr explicit Random(uint64_t seed = 0) : key_(detail::Mix64(seed + detail::kGoldenStep)) {}
 
   // An independent generator, for a step, a layer or a parameter.
   constexpr Random Fork(uint64_t stream) const { return Random(~Bits(stream)); }
@@ -39,7 +42,9 @@ class Random {
     return result;
   }
 
-  constexpr uint64_t Bits(uint64_t index) const { return detail::Mix64(key_ + index * kGolden); }
+  constexpr uint64_t Bits(uint64_t index) const {
+    return detail::Mix64(key_ + index * detail::kGoldenStep);
+  }
 
   // In [0, bound); the bias is below bound / 2^64.
   constexpr uint64_t Below(uint64_t index, uint64_t bound) const { return Bits(index) % bound; }
@@ -63,8 +68,9 @@ class Random {
     for (size_t i = items.size(); i > 1; --i) std::swap(items[i - 1], items[Below(i, i)]);
   }
 
+  friend constexpr uint64_t StateOf(const Random& random) { return random.key_; }
+
  private:
-  static constexpr uint64_t kGolden = 0x9E3779B97F4A7C15;
   uint64_t key_;
 };
 

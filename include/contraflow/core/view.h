@@ -27,6 +27,14 @@ constexpr size_t StaticProduct(size_t a, size_t b) {
   return a == kDynamic || b == kDynamic ? kDynamic : a * b;
 }
 
+constexpr size_t StaticQuotient(size_t a, size_t b) {
+  return a == kDynamic || b == kDynamic || b == 0 ? kDynamic : a / b;
+}
+
+constexpr size_t StaticSum(size_t a, size_t b) {
+  return a == kDynamic || b == kDynamic ? kDynamic : a + b;
+}
+
 template <class T, size_t kFirst, size_t... kRest>
 struct WithoutFirstExtent {
   using Type = View<T, kRest...>;

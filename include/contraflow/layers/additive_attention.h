@@ -61,6 +61,12 @@ class AdditiveAttention {
                             options.attention_size,
                             {.deviation = Deviation(options.attention_size)}})) {}
 
+  void VisitParameters(const auto& visit) const {
+    input_.VisitParameters(visit);
+    state_.VisitParameters(visit);
+    detail::VisitEach({v_}, visit);
+  }
+
   // x is [rows, input], state [sequences, state] and context [sequences, input]. The result's
   // weights() gives the weight of each row.
   Saved Apply(const Pass& pass, AnyConstView x, AnyConstView state, AnyView context) const {

@@ -16,6 +16,8 @@ class DropoutSite {
   DropoutSite(std::string_view name, float rate)
       : stream_(Random().Fork(name).Bits(0)), rate_(rate) {}
 
+  float rate() const { return rate_; }
+
   // From a pass's `dropout`. Without one, the mask's rate is zero.
   DropoutMask mask(const std::optional<Random>& dropout) const {
     if (!dropout || rate_ == 0) return {};

@@ -4,6 +4,7 @@
 #define CONTRAFLOW_LAYERS_LAYERS_H_
 
 #include "contraflow/layers/additive_attention.h"
+#include "contraflow/layers/cross_attention.h"
 #include "contraflow/layers/linear.h"
 #include "contraflow/layers/mlp.h"
 #include "contraflow/layers/norm.h"

@@ -31,6 +31,8 @@ struct LinearOptions {
 
 namespace detail {
 
+struct LinearAccess;
+
 struct SavedLinear {
   SavedCall call;
   AnyConstView x;
@@ -63,6 +65,11 @@ class Linear : public detail::RemembersForward<Linear, detail::SavedLinear> {
   bool needs_input() const { return !weight_->frozen() || adapter_.needs_input(); }
   LayerIdentity identity() const {
     return {.name = "Linear", .key = weight_, .needs_input = needs_input()};
+  }
+
+  // Calls `visit(const Parameter&)` for each.
+  void VisitParameters(const auto& visit) const {
+    detail::VisitEach({weight_, bias_, adapter_.a, adapter_.b}, visit);
   }
 
   // Adds `residual` to the result, if it is given.
@@ -109,6 +116,8 @@ class Linear : public detail::RemembersForward<Linear, detail::SavedLinear> {
   }
 
  private:
+  friend detail::LinearAccess;
+
   Parameter *weight_, *bias_;
   detail::Adapter adapter_;
   DropoutSite dropout_;

@@ -51,6 +51,12 @@ class Mlp : public detail::RemembersForward<Mlp, detail::SavedMlp> {
 
   bool needs_input() const { return up_.needs_input() || (gate_ && gate_->needs_input()); }
 
+  void VisitParameters(const auto& visit) const {
+    if (gate_) gate_->VisitParameters(visit);
+    up_.VisitParameters(visit);
+    down_.VisitParameters(visit);
+  }
+
   // Adds `residual` to the result, if it is given.
   Saved Apply(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) const {
     Context& ctx = pass.ctx;

@@ -43,6 +43,7 @@ class Norm {
                   : nullptr) {}
 
   bool trained() const { return !gain_->frozen() || (bias_ != nullptr && !bias_->frozen()); }
+  void VisitParameters(const auto& visit) const { detail::VisitEach({gain_, bias_}, visit); }
 
   Saved Apply(const Pass& pass, AnyConstView x, AnyView y) const {
     Saved s = {{identity(), pass, x, y}, x};

@@ -120,6 +120,7 @@ class Parameter {
   // `owner` keeps them alive, and may be null if they outlive the parameter.
   void Borrow(AnyConstView elements, std::shared_ptr<const void> owner) {
     RequireBorrowable(elements);
+    ++updates_;
     value_ = {};
     type_ = elements.type();
     borrowed_ = elements.empty() ? nullptr : elements.data();
@@ -244,6 +245,7 @@ class Parameter {
       detail::RequireInRange(name(), from, type);
       for (size_t i = 0; i < size(); ++i) to.Set(0, i, from.Get(0, i));
       value_ = std::move(converted);
+      ++updates_;
       ReturnBorrowed();
     }
     type_ = type;
@@ -255,6 +257,7 @@ class Parameter {
   bool has_gradient_ = false;
   bool reattachable_ = false;
   bool projects_ = false;
+  uint64_t updates_ = 0;
   detail::Storage value_;  // empty while the value is borrowed
   const std::byte* borrowed_ = nullptr;
   std::shared_ptr<const void> lender_;
@@ -262,11 +265,15 @@ class Parameter {
   detail::Storage gradient_;
 };
 
-// For the loader, which decides how frozen weights are held.
+// For the loader, which decides how frozen weights are held, and for the tape.
 struct detail::ParameterAccess {
   // Whether it is the matrix of a linear layer, which only products read.
   static bool projects(const Parameter& parameter) { return parameter.projects_; }
   static void MarkProjecting(Parameter& parameter) { parameter.projects_ = true; }
+
+  // By an optimizer. A tape must notice one between its two passes.
+  static uint64_t updates(const Parameter& parameter) { return parameter.updates_; }
+  static void CountUpdate(Parameter& parameter) { ++parameter.updates_; }
 
   static bool mapped(const Parameter& parameter) { return parameter.mapped(); }
   static void BorrowMapped(Parameter& parameter, AnyConstView elements,

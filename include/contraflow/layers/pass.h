@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <span>
 
@@ -47,6 +48,16 @@ inline AnyConstView ValueOf(const Parameter* parameter) {
   return parameter != nullptr ? parameter->value() : AnyConstView();
 }
 
+namespace detail {
+
+// Passes over those that are null.
+void VisitEach(std::initializer_list<const Parameter*> parameters, const auto& visit) {
+  for (const Parameter* parameter : parameters) {
+    if (parameter != nullptr) visit(*parameter);
+  }
+}
+
+}  // namespace detail
 }  // namespace contraflow
 
 #endif  // CONTRAFLOW_LAYERS_PASS_H_

@@ -57,6 +57,14 @@ class RecurrentBlock
 
   bool needs_input() const { return linear_x_.needs_input() || linear_y_.needs_input(); }
 
+  void VisitParameters(const auto& visit) const {
+    for (const Linear* linear : {&linear_x_, &linear_y_, &linear_out_})
+      linear->VisitParameters(visit);
+    for (const Affine& affine : {convolution_, input_gate_, recurrence_gate_})
+      detail::VisitEach({affine.weight, affine.bias}, visit);
+    detail::VisitEach({decay_}, visit);
+  }
+
   // Adds `residual` to the result, if it is given.
   Saved Apply(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) const {
     return Run(pass, x, y, residual, {}, {});

@@ -61,6 +61,13 @@ class SelfAttention : public detail::RemembersForward<SelfAttention, detail::Sav
 
   bool needs_input() const { return std::ranges::any_of(inputs_, &Linear::needs_input); }
 
+  void VisitParameters(const auto& visit) const {
+    for (const Linear& input : inputs_) input.VisitParameters(visit);
+    output_.VisitParameters(visit);
+    if (q_norm_) q_norm_->VisitParameters(visit);
+    if (k_norm_) k_norm_->VisitParameters(visit);
+  }
+
   // Adds `residual` to the result, if it is given.
   Saved Apply(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) const {
     const Frame frame(pass, x.rows());

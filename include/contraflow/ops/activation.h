@@ -26,7 +26,9 @@ constexpr const char* NameOf(Activation activation, ActivationPass pass) {
       {"Gelu", "GeluVJP", "GatedGelu", "GatedGeluVJP"},
       {"Silu", "SiluVJP", "GatedSilu", "GatedSiluVJP"},
       {"Tanh", "TanhVJP", "GatedTanh", "GatedTanhVJP"},
-      {"Sigmoid", "SigmoidVJP", "GatedSigmoid", "GatedSigmoidVJP"}};
+      {"Sigmoid", "SigmoidVJP", "GatedSigmoid", "GatedSigmoidVJP"},
+      {"Relu", "ReluVJP", "GatedRelu", "GatedReluVJP"},
+      {"ReluSquared", "ReluSquaredVJP", "GatedReluSquared", "GatedReluSquaredVJP"}};
   return kNames[static_cast<size_t>(activation)][static_cast<size_t>(pass)];
 }
 
@@ -119,6 +121,21 @@ void Sigmoid(Runner auto&& ctx, const Input auto& x, Output auto&& y) {
 void SigmoidVJP(Runner auto&& ctx, const Input auto& x, const Input auto& dy,
                 GradientOutput auto dx) {
   ActivateVJP(ctx, Activation::kSigmoid, x, dy, dx);
+}
+
+void Relu(Runner auto&& ctx, const Input auto& x, Output auto&& y) {
+  Activate(ctx, Activation::kRelu, x, y);
+}
+void ReluVJP(Runner auto&& ctx, const Input auto& x, const Input auto& dy, GradientOutput auto dx) {
+  ActivateVJP(ctx, Activation::kRelu, x, dy, dx);
+}
+
+void ReluSquared(Runner auto&& ctx, const Input auto& x, Output auto&& y) {
+  Activate(ctx, Activation::kReluSquared, x, y);
+}
+void ReluSquaredVJP(Runner auto&& ctx, const Input auto& x, const Input auto& dy,
+                    GradientOutput auto dx) {
+  ActivateVJP(ctx, Activation::kReluSquared, x, dy, dx);
 }
 
 }  // namespace contraflow

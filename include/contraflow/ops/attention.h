@@ -1,8 +1,8 @@
 // out = softmax(scale q k') v for each head and sequence, tile by tile, so that memory grows
-// linearly. q and out are [query rows, heads * size]; k and v are [key rows, KV heads * size], and
-// consecutive query heads share a KV head. A query that sees no key, and padding, give zeros. The
-// VJP takes `out` and `log_sum_exp` (f32 [query rows, heads]) from the forward pass. No output may
-// share elements with anything.
+// linearly. q is [query rows, heads * size] and k [key rows, KV heads * size]; out and v are the
+// same with a value size, which may differ. Consecutive query heads share a KV head. A query that
+// sees no key, and padding, give zeros. The VJP takes `out` and `log_sum_exp` (f32 [query rows,
+// heads]) from the forward pass. No output may share elements with anything.
 
 #ifndef CONTRAFLOW_OPS_ATTENTION_H_
 #define CONTRAFLOW_OPS_ATTENTION_H_
@@ -56,12 +56,30 @@ inline AttentionShape CheckedAttentionShape(const char* op, AttentionShape shape
   return shape;
 }
 
+// The columns of attention's result.
+constexpr size_t AttentionWidth(size_t q_cols, size_t k_cols, size_t v_cols) {
+  return StaticQuotient(StaticProduct(q_cols, v_cols), k_cols);
+}
+
+template <class Q, class K, class V, class Out>
+AttentionShape CheckedAttention(const char* op, const Q& q, const K& k, const V& v, const Out& out,
+                                const Argument& log_sum_exp, const AttentionOptions& options) {
+  CONTRAFLOW_CHECK_EXTENT(op, Rows, v, Rows, k);
+  CONTRAFLOW_CHECK_EXTENT(op, Rows, out, Rows, q);
+  static_assert(MayEqual(Out::kCols, AttentionWidth(Q::kCols, K::kCols, V::kCols)),
+                "wrong shape: out must have a head of v for each head of q");
+  const AttentionShape shape = CheckedAttentionShape(op, {q, k, v, options}, log_sum_exp);
+  Require(v.cols() > 0 && v.cols() % shape.kv_heads() == 0, op, ": the ", v.cols(),
+          " columns of v are not ", shape.kv_heads(), " whole heads, as those of k are");
+  Require(out.cols() == options.heads * shape.value_size(), op, ": out has ", out.cols(),
+          " columns, but must have ", options.heads, " heads of ", shape.value_size());
+  return shape;
+}
+
 void Attention(Runner auto& ctx, const Input auto& q, const Input auto& k, const Input auto& v,
                Output auto& out, AnyGradient log_sum_exp, const AttentionOptions& options) {
-  CONTRAFLOW_CHECK_SHAPE("Attention", v, k);
-  CONTRAFLOW_CHECK_SHAPE("Attention", out, q);
   const AttentionShape shape =
-      CheckedAttentionShape("Attention", {q, k, v, options}, {"log_sum_exp", log_sum_exp});
+      CheckedAttention("Attention", q, k, v, out, {"log_sum_exp", log_sum_exp}, options);
   CheckAliasing(ctx, "Attention", {{"out", out}, {"log_sum_exp", log_sum_exp}},
                 {{"q", q}, {"k", k}, {"v", v}});
   Launch(ctx, "Attention", AttentionArgs{shape, out, log_sum_exp.view});
@@ -85,14 +103,12 @@ void AttentionVJP(Runner auto&& ctx, const Input auto& q, const Input auto& k, c
                   const Input auto& out, const Input auto& log_sum_exp, const Input auto& dout,
                   GradientOutput auto dq, GradientOutput auto dk, GradientOutput auto dv,
                   const AttentionOptions& options) {
-  CONTRAFLOW_CHECK_SHAPE("AttentionVJP", v, k);
-  CONTRAFLOW_CHECK_SHAPE("AttentionVJP", out, q);
-  CONTRAFLOW_CHECK_SHAPE("AttentionVJP", dout, q);
+  CONTRAFLOW_CHECK_SHAPE("AttentionVJP", dout, out);
   CONTRAFLOW_CHECK_SHAPE("AttentionVJP", dq, q);
   CONTRAFLOW_CHECK_SHAPE("AttentionVJP", dk, k);
-  CONTRAFLOW_CHECK_SHAPE("AttentionVJP", dv, k);
-  const detail::AttentionShape shape = detail::CheckedAttentionShape(
-      "AttentionVJP", {q, k, v, options}, {"log_sum_exp", log_sum_exp});
+  CONTRAFLOW_CHECK_SHAPE("AttentionVJP", dv, v);
+  const detail::AttentionShape shape =
+      detail::CheckedAttention("AttentionVJP", q, k, v, out, {"log_sum_exp", log_sum_exp}, options);
   detail::CheckAliasing(
       ctx, "AttentionVJP", {{"dq", dq}, {"dk", dk}, {"dv", dv}},
       {{"q", q}, {"k", k}, {"v", v}, {"out", out}, {"log_sum_exp", log_sum_exp}, {"dout", dout}});

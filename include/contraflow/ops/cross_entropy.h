@@ -10,8 +10,8 @@
 #include "contraflow/core/loss.h"
 #include "contraflow/core/tokens.h"
 #include "contraflow/ops/check.h"
+#include "contraflow/ops/short_rows.h"
 #include "contraflow/simd/args/softmax.h"
-#include "contraflow/simd/launch.h"
 
 namespace contraflow {
 namespace detail {
@@ -40,15 +40,16 @@ inline void CheckTargets(const char* op, const LossTargets& targets, const Argum
   }
 }
 
-Loss CrossEntropy(Runner auto& ctx, const char* op, AnyConstView logits, const LossTargets& targets,
-                  AnyGradient dlogits) {
+template <Input Logits>
+Loss CrossEntropy(Runner auto& ctx, const char* op, const Logits& logits,
+                  const LossTargets& targets, AnyGradient dlogits) {
   CheckTargets(op, targets, {"logits", logits}, logits.cols());
   CheckAliasing(
       ctx, op, {{"dlogits", dlogits}},
       {{"soft_targets", targets.options.soft_targets}, {"weights", AsRow(targets.options.weights)}},
       {{"part of logits", logits}});
   Loss loss;
-  Launch(ctx, op, CrossEntropyArgs{logits, targets, dlogits, &loss});
+  LaunchRows<Logits::kCols>(ctx, op, CrossEntropyArgs{logits, targets, dlogits, &loss});
   return loss;
 }
 

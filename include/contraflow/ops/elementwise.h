@@ -13,12 +13,16 @@
 namespace contraflow {
 namespace detail {
 
-template <class Args>
-void LaunchPointwise(Runner auto& ctx, const char* op, const Args& args) {
+inline void CheckPointwise(Context& ctx, const char* op, const PointwiseArgs& args) {
   CheckAliasing(ctx, op, {{"an output", args.out[0]}, {"an output", args.out[1]}}, {},
                 {{"part of an input", args.in[0]},
                  {"part of an input", args.in[1]},
                  {"part of an input", args.in[2]}});
+}
+
+template <class Args>
+void LaunchPointwise(Runner auto& ctx, const char* op, const Args& args) {
+  CheckPointwise(ctx, op, args);
   if (args.out[0].wanted() || args.out[1].wanted()) Launch(ctx, op, args);
 }
 

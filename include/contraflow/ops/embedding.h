@@ -56,6 +56,19 @@ void EmbeddingVJP(Runner auto&& ctx, std::span<const Token> tokens, const Input 
                     {.tokens = tokens, .dy = dy, .dtable = dtable, .options = options});
 }
 
+// y[t] = x[rows[t]]. A row may be taken several times, or not at all.
+void GatherRows(Runner auto&& ctx, std::span<const int32_t> rows, const Input auto& x,
+                Output auto&& y) {
+  CONTRAFLOW_CHECK_EXTENT("GatherRows", Cols, y, Cols, x);
+  detail::Lookup(ctx, "GatherRows", "index", {.table = x, .tokens = rows, .y = Overwrite(y)});
+}
+
+void GatherRowsVJP(Runner auto&& ctx, std::span<const int32_t> rows, const Input auto& dy,
+                   GradientOutput auto dx) {
+  CONTRAFLOW_CHECK_EXTENT("GatherRowsVJP", Cols, dy, Cols, dx);
+  detail::LookupVJP(ctx, "GatherRowsVJP", "index", {.tokens = rows, .dy = dy, .dtable = dx});
+}
+
 // x[t] += table[positions[t]]
 void AddPositions(Runner auto&& ctx, const WeightInput auto& table,
                   std::span<const int32_t> positions, Output auto&& x) {

@@ -6,8 +6,8 @@
 #define CONTRAFLOW_OPS_LAYER_NORM_H_
 
 #include "contraflow/ops/check.h"
+#include "contraflow/ops/short_rows.h"
 #include "contraflow/simd/args/norm.h"
-#include "contraflow/simd/launch.h"
 
 namespace contraflow {
 
@@ -28,12 +28,13 @@ void LayerNorm(Runner auto&& ctx, const Input auto& gain, const Input auto& bias
                         {{"gain", gain}, {"bias", bias}, {"x", x}, {"y", y}});
   detail::CheckAliasing(ctx, "LayerNorm", {{"y", y}}, {{"gain", gain}, {"bias", bias}},
                         {{"part of x", x}});
-  Launch(ctx, "LayerNorm",
-         detail::NormArgs{{.gain = gain, .x = x, .centred = true, .epsilon = options.epsilon},
-                          bias,
-                          y,
-                          AnyView(mean).As<float>().data(),
-                          AnyView(inverse_deviation).As<float>().data()});
+  detail::LaunchRows<detail::kColsOf<decltype(x)>>(
+      ctx, "LayerNorm",
+      detail::NormArgs{{.gain = gain, .x = x, .centred = true, .epsilon = options.epsilon},
+                       bias,
+                       y,
+                       AnyView(mean).As<float>().data(),
+                       AnyView(inverse_deviation).As<float>().data()});
 }
 
 void LayerNormVJP(Runner auto&& ctx, const Input auto& gain, const Input auto& x,
@@ -51,14 +52,15 @@ void LayerNormVJP(Runner auto&& ctx, const Input auto& gain, const Input auto& x
   detail::CheckAliasing(ctx, "LayerNormVJP", {{"dgain", dgain}, {"dbias", dbias}, {"dx", dx}},
                         {{"gain", gain}, {"mean", mean}, {"inverse_deviation", inverse_deviation}},
                         {{"part of x", x}, {"part of dy", dy}});
-  Launch(ctx, "LayerNormVJP",
-         detail::NormVJPArgs{{.gain = gain, .x = x, .centred = true},
-                             dy,
-                             dgain,
-                             dbias,
-                             dx,
-                             AnyConstView(mean).As<float>().data(),
-                             AnyConstView(inverse_deviation).As<float>().data()});
+  detail::LaunchRows<detail::kColsOf<decltype(x)>>(
+      ctx, "LayerNormVJP",
+      detail::NormVJPArgs{{.gain = gain, .x = x, .centred = true},
+                          dy,
+                          dgain,
+                          dbias,
+                          dx,
+                          AnyConstView(mean).As<float>().data(),
+                          AnyConstView(inverse_deviation).As<float>().data()});
 }
 
 }  // namespace contraflow

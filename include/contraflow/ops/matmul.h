@@ -1,5 +1,6 @@
 // y = x w' + bias, for w [out, in], x [rows, in], bias [out] and y [rows, out]. It is the simplest
-// case of ops/projections.h, and checks static shapes when compiling.
+// case of ops/projections.h, and checks static shapes when compiling. Small static weights in f32
+// take kernels of their own.
 // Sums are f32. If x is bf16, other operands may be rounded to bf16 too. In int8, all three
 // products rotate and round their operands, and are off by about 1%. No output may share elements
 // with anything.
@@ -10,13 +11,14 @@
 #include "contraflow/core/weights.h"
 #include "contraflow/ops/check.h"
 #include "contraflow/ops/projection_products.h"
+#include "contraflow/ops/small_matmul.h"
 
 namespace contraflow {
 namespace detail {
 
 template <Int8 kInt8>
-void MatMul(Runner auto& ctx, const WeightInput auto& w, AnyConstView bias, const Input auto& x,
-            Output auto& y, Precision precision) {
+void GeneralMatMul(Runner auto& ctx, const WeightInput auto& w, AnyConstView bias,
+                   const Input auto& x, Output auto& y, Precision precision) {
   CONTRAFLOW_CHECK_EXTENT("MatMul", Cols, x, Cols, w);
   CONTRAFLOW_CHECK_EXTENT("MatMul", Rows, y, Rows, x);
   CONTRAFLOW_CHECK_EXTENT("MatMul", Cols, y, Rows, w);
@@ -26,9 +28,9 @@ void MatMul(Runner auto& ctx, const WeightInput auto& w, AnyConstView bias, cons
 }
 
 template <Int8 kInt8>
-void MatMulVJP(Runner auto& ctx, const WeightInput auto& w, const Input auto& x,
-               const Input auto& dy, GradientOutput auto dw, GradientOutput auto dbias,
-               GradientOutput auto dx, Precision precision) {
+void GeneralMatMulVJP(Runner auto& ctx, const WeightInput auto& w, const Input auto& x,
+                      const Input auto& dy, GradientOutput auto dw, GradientOutput auto dbias,
+                      GradientOutput auto dx, Precision precision) {
   CONTRAFLOW_CHECK_EXTENT("MatMulVJP", Cols, x, Cols, w);
   CONTRAFLOW_CHECK_EXTENT("MatMulVJP", Rows, dy, Rows, x);
   CONTRAFLOW_CHECK_EXTENT("MatMulVJP", Cols, dy, Rows, w);
@@ -40,6 +42,24 @@ void MatMulVJP(Runner auto& ctx, const WeightInput auto& w, const Input auto& x,
   const ProjectionVJP only[] = {
       {.w = w, .dy = dy, .dw = dw, .dbias = dbias, .precision = precision}};
   MultiplyProjectionsVJP<1, kInt8>(ctx, x, only, {PreparedGradients{.dsum = dy}}, dx);
+}
+
+template <Int8 kInt8, WeightInput W>
+HWY_INLINE void MatMul(Runner auto& ctx, const W& w, const AnyConstView& bias, const Input auto& x,
+                       Output auto& y, Precision precision) {
+  if constexpr (SmallWeights<W>) {
+    if (TrySmallMatMul(ctx, w, bias, x, y, precision)) return;
+  }
+  GeneralMatMul<kInt8>(ctx, w, bias, x, y, precision);
+}
+
+template <Int8 kInt8, WeightInput W>
+HWY_INLINE void MatMulVJP(Runner auto& ctx, const W& w, const Input auto& x, const Input auto& dy,
+                          const auto& dw, const auto& dbias, const auto& dx, Precision precision) {
+  if constexpr (SmallWeights<W>) {
+    if (TrySmallMatMulVJP(ctx, w, x, dy, dw, dbias, dx, precision)) return;
+  }
+  GeneralMatMulVJP<kInt8>(ctx, w, x, dy, dw, dbias, dx, precision);
 }
 
 }  // namespace detail
@@ -63,7 +83,7 @@ void MatMulVJP(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x
 
 void MatMulVJP(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x,
                const Input auto& dy, GradientOutput auto dw, GradientOutput auto dx) {
-  MatMulVJP(ctx, w, x, dy, dw, kSkip, dx);
+  detail::MatMulVJP<detail::Int8::kLeftOut>(ctx, w, x, dy, dw, kSkip, dx, Precision::kF32);
 }
 
 // The same four in a precision of the caller's choice, whatever the types of the arguments. kF32
@@ -88,7 +108,7 @@ void MatMulVJP(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x
 void MatMulVJP(Runner auto&& ctx, const WeightInput auto& w, const Input auto& x,
                const Input auto& dy, GradientOutput auto dw, GradientOutput auto dx,
                Precision precision) {
-  MatMulVJP(ctx, w, x, dy, dw, kSkip, dx, precision);
+  detail::MatMulVJP<detail::Int8::kOffered>(ctx, w, x, dy, dw, kSkip, dx, precision);
 }
 
 }  // namespace contraflow

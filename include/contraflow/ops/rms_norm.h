@@ -5,8 +5,8 @@
 #define CONTRAFLOW_OPS_RMS_NORM_H_
 
 #include "contraflow/ops/check.h"
+#include "contraflow/ops/short_rows.h"
 #include "contraflow/simd/args/norm.h"
-#include "contraflow/simd/launch.h"
 
 namespace contraflow {
 
@@ -31,7 +31,8 @@ void RMSNorm(Runner auto&& ctx, const Input auto& w, const Input auto& x, Output
   CONTRAFLOW_CHECK_VECTOR("RMSNorm", w, Cols, x);
   CONTRAFLOW_CHECK_SHAPE("RMSNorm", y, x);
   detail::CheckAliasing(ctx, "RMSNorm", {{"y", y}}, {{"w", w}}, {{"part of x", x}});
-  Launch(ctx, "RMSNorm", detail::NormArgs{detail::RMSNormShape(w, x, options), /*bias=*/{}, y});
+  detail::LaunchRows<detail::kColsOf<decltype(x)>>(
+      ctx, "RMSNorm", detail::NormArgs{detail::RMSNormShape(w, x, options), /*bias=*/{}, y});
 }
 
 void RMSNormVJP(Runner auto&& ctx, const Input auto& w, const Input auto& x, const Input auto& dy,
@@ -45,8 +46,9 @@ void RMSNormVJP(Runner auto&& ctx, const Input auto& w, const Input auto& x, con
                         {{"w", w}, {"x", x}, {"dy", dy}, {"dx", dx}});
   detail::CheckAliasing(ctx, "RMSNormVJP", {{"dx", dx}}, {{"w", w}},
                         {{"part of x", x}, {"part of dy", dy}});
-  Launch(ctx, "RMSNormVJP",
-         detail::NormVJPArgs{detail::RMSNormShape(w, x, options), dy, dw, kSkip, dx});
+  detail::LaunchRows<detail::kColsOf<decltype(x)>>(
+      ctx, "RMSNormVJP",
+      detail::NormVJPArgs{detail::RMSNormShape(w, x, options), dy, dw, kSkip, dx});
 }
 
 }  // namespace contraflow

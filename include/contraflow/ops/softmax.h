@@ -8,8 +8,8 @@
 #include <cstddef>
 
 #include "contraflow/ops/check.h"
+#include "contraflow/ops/short_rows.h"
 #include "contraflow/simd/args/softmax.h"
-#include "contraflow/simd/launch.h"
 
 namespace contraflow {
 namespace detail {
@@ -33,7 +33,8 @@ void Softmax(Runner auto&& ctx, const Input auto& x, Output auto&& y,
   CONTRAFLOW_CHECK_SHAPE("Softmax", y, x);
   detail::CheckSoftmaxOptions("Softmax", options, {"x", x});
   detail::CheckAliasing(ctx, "Softmax", {{"y", y}}, {}, {{"part of x", x}});
-  Launch(ctx, "Softmax", detail::SoftmaxArgs{x, y, options});
+  detail::LaunchRows<detail::kColsOf<decltype(x)>>(ctx, "Softmax",
+                                                   detail::SoftmaxArgs{x, y, options});
 }
 
 void SoftmaxVJP(Runner auto&& ctx, const Input auto& y, const Input auto& dy,
@@ -43,7 +44,9 @@ void SoftmaxVJP(Runner auto&& ctx, const Input auto& y, const Input auto& dy,
   detail::CheckSoftmaxOptions("SoftmaxVJP", options, {"y", y});
   detail::CheckAliasing(ctx, "SoftmaxVJP", {{"dx", dx}}, {},
                         {{"part of y", y}, {"part of dy", dy}});
-  if (dx.wanted()) Launch(ctx, "SoftmaxVJP", detail::SoftmaxVJPArgs{y, dy, dx, options});
+  if (dx.wanted())
+    detail::LaunchRows<detail::kColsOf<decltype(y)>>(ctx, "SoftmaxVJP",
+                                                     detail::SoftmaxVJPArgs{y, dy, dx, options});
 }
 
 }  // namespace contraflow

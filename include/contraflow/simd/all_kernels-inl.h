@@ -16,14 +16,23 @@
 #include "contraflow/simd/products/head-inl.h"
 #include "contraflow/simd/products/int8_products-inl.h"
 #include "contraflow/simd/products/products-inl.h"
+#include "contraflow/simd/products/small_products-inl.h"
+#include "contraflow/simd/rows/dropout-inl.h"
+#include "contraflow/simd/rows/elementary-inl.h"
 #include "contraflow/simd/rows/embedding-inl.h"
 #include "contraflow/simd/rows/norm-inl.h"
 #include "contraflow/simd/rows/optimizer-inl.h"
+#include "contraflow/simd/rows/own_rows-inl.h"
+#include "contraflow/simd/rows/pair_losses-inl.h"
 #include "contraflow/simd/rows/pointwise-inl.h"
 #include "contraflow/simd/rows/rope-inl.h"
+#include "contraflow/simd/rows/row_maps-inl.h"
+#include "contraflow/simd/rows/short_rows-inl.h"
 #include "contraflow/simd/rows/softmax-inl.h"
+#include "contraflow/simd/rows/transpose_matrix-inl.h"
 #include "contraflow/simd/sequences/convolution-inl.h"
 #include "contraflow/simd/sequences/rg_lru-inl.h"
+#include "contraflow/simd/sequences/segment_pooling-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <type_traits>
 
 #include "contraflow/core/context.h"
 #include "contraflow/core/runner.h"
@@ -21,13 +22,16 @@ constexpr ScratchSize WithWorkersApart(ScratchSize size, size_t workers) {
   return size;
 }
 
-template <class Args>
-void LaunchWith(void (*kernel)(Context&, const Args&), Context& ctx, const char* op,
-                const Args& args) {
+template <class Kernel, class Args>
+void LaunchWith(const Kernel& kernel, Context& ctx, const char* op, const Args& args) {
   using Clock = std::chrono::steady_clock;
   ContextState& state = StateOf(ctx);
-  state.declared_scratch = args.scratch(ctx.threads());
-  state.Reserve(WithWorkersApart(state.declared_scratch, ctx.threads()), ctx.threads());
+  if constexpr (!std::is_base_of_v<WithoutScratch, Args>) {
+    Require(!state.runs_own_kernel, op,
+            ": the kernel of an op of your own must not call other ops");
+    state.declared_scratch = args.scratch(ctx.threads());
+    state.Reserve(WithWorkersApart(state.declared_scratch, ctx.threads()), ctx.threads());
+  }
   if (state.planning) return;
   const KernelFloatMode mode;
   if (state.profile == nullptr) return kernel(ctx, args);

@@ -111,6 +111,24 @@ HWY_INLINE hn::Vec<D> Sigmoid(D d, hn::Vec<D> x, hn::Vec<D>& slope) {
   return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), smaller, larger);
 }
 
+// max(x, 0)
+template <class D>
+HWY_INLINE hn::Vec<D> Rectified(D d, hn::Vec<D> x) {
+  return hn::IfThenZeroElse(Below(d, x, 0), x);
+}
+
+// The value and its slope, each within 6e-7 relative.
+template <class D>
+HWY_INLINE hn::Vec<D> LogSigmoid(D d, hn::Vec<D> x, hn::Vec<D>& slope) {
+  const auto e = Exp(d, hn::Neg(hn::Abs(x))), one = hn::Set(d, 1);
+  slope = hn::Div(hn::IfThenElse(Below(d, x, 0), one, e), hn::Add(one, e));
+  // log(1 + e) = 2 atanh(s), and s is at most a third.
+  const auto s = hn::Div(e, hn::Add(hn::Set(d, 2), e));
+  const auto series = Polynomial(d, hn::Mul(s, s), 2.0f, 2 / 3.0f, 2 / 5.0f, 2 / 7.0f, 2 / 9.0f,
+                                 2 / 11.0f, 2 / 13.0f);
+  return hn::NegMulAdd(s, series, hn::IfThenElseZero(Below(d, x, 0), x));
+}
+
 // The standard normal distribution and its density, within 3e-7 absolute.
 template <class D>
 HWY_INLINE hn::Vec<D> NormalDistribution(D d, hn::Vec<D> x, hn::Vec<D>& density) {

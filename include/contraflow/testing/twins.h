@@ -6,6 +6,7 @@
 
 #include "contraflow/testing/twins/attention.h"
 #include "contraflow/testing/twins/int8.h"
+#include "contraflow/testing/twins/layout.h"
 #include "contraflow/testing/twins/loss.h"
 #include "contraflow/testing/twins/optimizer.h"
 #include "contraflow/testing/twins/pointwise.h"

@@ -264,6 +264,8 @@ inline constexpr Named<Activation> kActivationNames[] = {
     {"swish", Activation::kSilu},
     {"tanh", Activation::kTanh},
     {"sigmoid", Activation::kSigmoid},
+    {"relu", Activation::kRelu},
+    {"relu2", Activation::kReluSquared},
 };
 
 inline constexpr Named<Mixer> kLayerTypeNames[] = {

@@ -35,6 +35,7 @@ struct AttentionShape {
 
   size_t head_size() const { return q.cols() / options.heads; }
   size_t kv_heads() const { return k.cols() / head_size(); }
+  size_t value_size() const { return v.cols() / kv_heads(); }
   size_t group() const { return options.heads / kv_heads(); }
   size_t sequences() const { return std::max<size_t>(options.segments.size(), 1); }
 
@@ -60,9 +61,11 @@ struct AttentionShape {
   size_t reach() const { return std::min(options.window - 1, q.rows() + k.rows()) + 1; }
 
   // Rows of a head are padded to whole vectors of any length.
-  size_t head_stride() const { return OddLineStride(RoundUp(head_size(), 64), sizeof(float)); }
+  size_t head_stride() const {
+    return OddLineStride(RoundUp(std::max(head_size(), value_size()), 64), sizeof(float));
+  }
 
-  // Useful flops of one product over all visible pairs.
+  // Useful flops of a product with the keys and one with the values, over all visible pairs.
   double ProductFlops() const {
     double pairs = 0;
     for (size_t i = 0; i < sequences(); ++i) {
@@ -70,7 +73,7 @@ struct AttentionShape {
       for (size_t query = 0; query < s.queries.length; ++query)
         pairs += static_cast<double>(VisibleKeys(s, {query, query + 1}).size());
     }
-    return 2 * pairs * static_cast<double>(q.cols());
+    return 2 * pairs * static_cast<double>(options.heads * (head_size() + value_size()));
   }
 
   // Larger blocks read keys less often, but waste more at the edges of the mask.
@@ -130,7 +133,7 @@ struct AttentionArgs : AttentionShape {
   ScratchSize scratch(size_t /*workers*/) const {
     return {.shared = BytesOf<Shared>(*this), .per_worker = BytesOf<PerWorker>(*this)};
   }
-  Work work() const { return {.flops = 2 * ProductFlops()}; }
+  Work work() const { return {.flops = ProductFlops()}; }
 };
 
 // A task of the backward pass: some (query block, head) units of one sequence and KV head, with its
@@ -186,7 +189,8 @@ struct AttentionVJPArgs : AttentionShape {
   AnyConstView out, log_sum_exp, dout;
   AnyGradient dq, dk, dv;
 
-  size_t sum_stride() const { return 2 * RoundUp(head_size(), kFloatsPerLine); }
+  size_t dv_offset() const { return RoundUp(head_size(), kFloatsPerLine); }
+  size_t sum_stride() const { return dv_offset() + RoundUp(value_size(), kFloatsPerLine); }
 
   size_t LongestKeys() const {
     size_t longest = 0;
@@ -204,7 +208,7 @@ struct AttentionVJPArgs : AttentionShape {
   ScratchSize scratch(size_t workers) const {
     return {.shared = BytesOf<Shared>(*this, workers), .per_worker = BytesOf<PerWorker>(*this)};
   }
-  Work work() const { return {.flops = 4 * ProductFlops()}; }
+  Work work() const { return {.flops = 2 * ProductFlops()}; }
 };
 
 }  // namespace contraflow::detail

@@ -42,6 +42,9 @@ class DepthCut {
   size_t depth_ = 0, count_ = 0, length_ = 0;
 };
 
+// The base of the arguments of a kernel that runs on the calling thread, with only its stack.
+struct WithoutScratch {};
+
 struct Work {
   double flops = 0;
   double bytes = 0;

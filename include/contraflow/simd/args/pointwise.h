@@ -28,6 +28,11 @@ struct PointwiseArgs {
     float *in[3], *out[2];
   };
 
+  bool dense() const {
+    return in[0].dense() && in[1].dense() && in[2].dense() && out[0].view.dense() &&
+           out[1].view.dense();
+  }
+
   ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>()}; }
   Work work() const { return Traffic({in[0], in[1], in[2], out[0].view, out[1].view}); }
 };
@@ -58,6 +63,17 @@ struct ActivationArgs : PointwiseArgs {
   Activation activation;
   ActivationPass pass;
   float cap = 1;  // for kTanh: cap * tanh(x / cap)
+};
+
+// For a function that has only a value and a slope.
+struct SlopeArgs : PointwiseArgs {
+  bool backward;  // from x and dy
+};
+
+enum class Elementary : uint8_t { kExp, kLog, kSqrt, kReciprocal, kLogSigmoid };
+
+struct ElementaryArgs : SlopeArgs {
+  Elementary function;
 };
 
 struct DropoutArgs : PointwiseArgs {

@@ -25,7 +25,7 @@ class RunningSoftmax {
  public:
   RunningSoftmax(const QueryHead& block, const AttentionArgs::PerWorker& buffers)
       : queries_(block.queries.size()),
-        head_size_(block.shape.head_size()),
+        value_size_(block.shape.value_size()),
         softcap_(block.shape.options.softcap),
         max_(buffers.maxima),
         sum_(buffers.sums) {
@@ -83,12 +83,12 @@ class RunningSoftmax {
  private:
   template <class D>
   HWY_INLINE void ScaleColumns(D d, hn::Vec<D> factors, float* columns) const {
-    for (size_t i = 0, size = head_size_; i < size; ++i)
+    for (size_t i = 0, size = value_size_; i < size; ++i)
       hn::StoreU(hn::Mul(hn::LoadU(d, columns + i * kTileStride), factors), d,
                  columns + i * kTileStride);
   }
 
-  size_t queries_, head_size_;
+  size_t queries_, value_size_;
   float softcap_;
   float *max_, *sum_;
 };
@@ -114,7 +114,7 @@ HWY_NOINLINE void AttendBlock(D d, const AttentionArgs& args, const QueryHead& b
                              buffers.tile_buffer, block.KeysOf(args.k, next));
     started = true;
   });
-  if (!started) std::fill_n(outputs, size * kTileStride, 0.0f);
+  if (!started) std::fill_n(outputs, args.value_size() * kTileStride, 0.0f);
   softmax.Normalise(d, outputs);
   CommitColumns(d, block, outputs, Overwrite(args.out), buffer);
   for (size_t i = 0; !args.log_sum_exp.empty() && i < queries; ++i)

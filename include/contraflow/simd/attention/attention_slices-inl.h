@@ -111,7 +111,8 @@ class SliceWave {
   // Adds the run's sums in order, onto what earlier waves left. Where waves end changes no bit.
   void Reduce(std::span<const AttentionSlice> run, Range keys, float* buffer) const {
     const D d;
-    const size_t stride = args_.sum_stride(), size = args_.head_size();
+    const size_t stride = args_.sum_stride(), size = args_.head_size(),
+                 value_size = args_.value_size();
     const size_t first_row = args_.sequence(run[0].sequence).keys.begin;
     for (size_t key = keys.begin; key < keys.end; ++key) {
       float* total = run.back().last ? buffer : shared_.carried_out + key * stride;
@@ -125,9 +126,9 @@ class SliceWave {
           AddScaled(d, 1, slice.sums + (key - slice.keys.begin) * stride, stride, total);
       }
       if (!run.back().last) continue;
-      const Piece at = {first_row + key, run[0].kv_head * size, size};
-      Commit(d, total, args_.dk, at);
-      Commit(d, total + stride / 2, args_.dv, at);
+      const size_t row = first_row + key, head = run[0].kv_head;
+      Commit(d, total, args_.dk, {row, head * size, size});
+      Commit(d, total + args_.dv_offset(), args_.dv, {row, head * value_size, value_size});
     }
   }
 

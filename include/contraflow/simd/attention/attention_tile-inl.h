@@ -29,20 +29,18 @@ struct QueryHead {
   Range query_rows() const {
     return {sequence.queries.begin + queries.begin, sequence.queries.begin + queries.end};
   }
-  Range columns(size_t index) const {
-    return {index * shape.head_size(), (index + 1) * shape.head_size()};
-  }
+  static Range Columns(size_t index, size_t size) { return {index * size, (index + 1) * size}; }
 
   // This block's part of q, out or their gradients.
   template <class Byte>
   BasicAnyView<Byte> Of(const BasicAnyView<Byte>& all) const {
-    return Part(all, query_rows(), columns(head));
+    return Part(all, query_rows(), Columns(head, all.cols() / shape.options.heads));
   }
 
   // The part of k or v for some keys of the sequence.
   AnyConstView KeysOf(const AnyConstView& all, Range keys) const {
     return Part(all, {sequence.keys.begin + keys.begin, sequence.keys.begin + keys.end},
-                columns(head / shape.group()));
+                Columns(head / shape.group(), all.cols() / shape.kv_heads()));
   }
 
   const AttentionShape& shape;
@@ -127,8 +125,8 @@ void MultiplyDownKeys(D d, const AnyConstView& source, float* tile, size_t queri
 template <class D>
 void CommitColumns(D d, const QueryHead& block, float* columns, const AnyGradient& out,
                    float* buffer) {
-  const size_t size = block.shape.head_size(), stride = block.shape.head_stride();
   const AnyGradient part = {block.Of(out.view), out.mode};
+  const size_t size = part.view.cols(), stride = block.shape.head_stride();
   const Piece all = {0, 0, size};
   float* rows = Destination(part, all, buffer);
   TransposeFloats(d, FloatRows(columns, size, block.queries.size(), kTileStride), rows,

@@ -92,6 +92,7 @@ HWY_NOINLINE void AttendBlockVJP(D d, const AttentionVJPArgs& args, const QueryH
                                  const AttentionSlice& slice,
                                  const AttentionVJPArgs::PerWorker& buffers) {
   const size_t size = args.head_size(), queries = block.queries.size(), stride = args.sum_stride();
+  const size_t value_size = args.value_size();
   const float scale = args.options.scale;
   float *buffer = buffers.head_buffer, *tile_buffer = buffers.tile_buffer;
   float *dq = buffers.dq, *tile = buffers.tile, *dtile = buffers.dtile;
@@ -102,8 +103,8 @@ HWY_NOINLINE void AttendBlockVJP(D d, const AttentionVJPArgs& args, const QueryH
   const AnyConstView out = block.Of(args.out);
   for (size_t i = 0; i < queries; ++i) {
     log_sum_exps[i] = args.log_sum_exp.Get(block.query_rows().begin + i, block.head);
-    deltas[i] =
-        Dot(d, Read(d, dout.source, {i, 0, size}, buffer), Read(d, out, {i, 0, size}, dq), size);
+    deltas[i] = Dot(d, Read(d, dout.source, {i, 0, value_size}, buffer),
+                    Read(d, out, {i, 0, value_size}, dq), value_size);
   }
 
   bool started = false;
@@ -111,12 +112,12 @@ HWY_NOINLINE void AttendBlockVJP(D d, const AttentionVJPArgs& args, const QueryH
     if (!mask.Select(d, keys)) return;
     const AnyConstView k = block.KeysOf(args.k, keys), v = block.KeysOf(args.v, keys);
     float* dk = slice.sums + (keys.begin - slice.keys.begin) * stride;
-    float* dv = dk + stride / 2;
+    float* dv = dk + args.dv_offset();
     MultiplyQueries<Kernel>(d, Kernel::PackLeft(d, k, buffer, args.head_stride()), q.columns,
                             keys.size(), queries, size, {.data = tile, .scale = scale}, v);
     MultiplyQueries<Kernel>(d, Kernel::PackLeft(d, v, buffer, args.head_stride()), dout.columns,
-                            keys.size(), queries, size, {.data = dtile},
-                            FloatRows(dv, keys.size(), size, stride));
+                            keys.size(), queries, value_size, {.data = dtile},
+                            FloatRows(dv, keys.size(), value_size, stride));
     SoftmaxTileVJP(d, mask, args.options.softcap, keys.size(), queries, log_sum_exps, deltas, tile,
                    dtile);
     if (args.dv.wanted())

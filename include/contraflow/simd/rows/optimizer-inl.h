@@ -27,7 +27,11 @@ void ForChunks(Context& ctx, std::span<const UpdateSlot> slots, size_t* first_ch
     first_chunks[i + 1] = first_chunks[i] + DivideUp(slots[i].gradient.size(), kSlotChunk);
   const size_t chunks = first_chunks[slots.size()];
   // Neighbouring chunks go to one worker, so that its streams through memory stay long.
-  const size_t run = std::clamp<size_t>(chunks / (16 * ctx.threads()), 1, 64);
+  size_t run = std::clamp<size_t>(chunks / (16 * ctx.threads()), 1, 64);
+  // A small network stays in one core's cache.
+  size_t elements = 0;
+  for (const UpdateSlot& slot : slots) elements += slot.gradient.size();
+  if (elements <= 2 * kSlotChunk) run = chunks + 1;
   ctx.ParallelFor(DivideUp(chunks, run), [&](size_t task, size_t /*worker*/) HWY_ATTR {
     for (size_t chunk = task * run; chunk < std::min(chunks, (task + 1) * run); ++chunk) {
       const auto i = static_cast<size_t>(

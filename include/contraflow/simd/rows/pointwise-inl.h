@@ -1,4 +1,4 @@
-// The kernels that treat each element alone: arithmetic, activations and dropout.
+// The kernels that treat each element alone: arithmetic and activations.
 
 #if defined(CONTRAFLOW_SIMD_ROWS_POINTWISE_INL_H_) == defined(CONTRAFLOW_TARGET_TOGGLE)
 #ifdef CONTRAFLOW_SIMD_ROWS_POINTWISE_INL_H_
@@ -31,12 +31,29 @@ struct Pieces {
 template <class Args, class T = float>
 using PieceBody = void (*)(const Args&, const Pieces<T>&);
 
+// Calls `body(piece, worker's buffers)` in parallel. Dense operands count as one long row, so their
+// width does not matter.
+template <class Body>
+HWY_INLINE void ForPiecesOf(Context& ctx, const PointwiseArgs& args, const Body& body) {
+  const AnyConstView& first = args.in[0];
+  const size_t rows = args.dense() ? 1 : first.rows();
+  const size_t cols = args.dense() ? first.size() : first.cols();
+  const size_t per_row = DivideUp(cols, kPointwisePiece), count = rows * per_row;
+  const size_t step = RowsPerTask(count, std::min(cols, kPointwisePiece - 1), ctx.threads());
+  ForRanges(ctx, count, step, [&](Range pieces, ScratchCursor scratch) HWY_ATTR {
+    const PointwiseArgs::Worker buffers(scratch);
+    for (size_t i = pieces.begin; i < pieces.end; ++i) {
+      const size_t col = i % per_row * kPointwisePiece;
+      body(Piece{i / per_row, col, std::min(kPointwisePiece, cols - col)}, buffers);
+    }
+  });
+}
+
 // Not a template of its body, so that kernels share one copy of it. Where all is bf16 and nothing
 // is accumulated, `bf16_body` saves the passes through buffers.
 template <class D, class Args>
 HWY_NOINLINE void ForPieces(D d, Context& ctx, const Args& args, PieceBody<Args> body,
                             PieceBody<Args, bf16> bf16_body = nullptr) {
-  const size_t cols = args.in[0].cols();
   for (const AnyConstView& in : args.in) {
     if (!in.empty() && in.type() != ElementType::kBF16) bf16_body = nullptr;
   }
@@ -45,28 +62,23 @@ HWY_NOINLINE void ForPieces(D d, Context& ctx, const Args& args, PieceBody<Args>
         (out.mode != GradientMode::kOverwrite || out.view.type() != ElementType::kBF16))
       bf16_body = nullptr;
   }
-  ForRows(ctx, args.in[0].rows(), cols, [&](Piece row, ScratchCursor scratch) HWY_ATTR {
-    const PointwiseArgs::Worker buffers(scratch);
-    for (size_t col = 0; col < cols; col += kPointwisePiece) {
-      const size_t size = std::min(kPointwisePiece, cols - col);
-      if (bf16_body != nullptr) {
-        Pieces<bf16> p = {{row.row, col, size}, {}, {}};
-        for (size_t i = 0; i < 3 && !args.in[i].empty(); ++i)
-          p.in[i] = reinterpret_cast<const bf16*>(args.in[i].address(row.row, col));
-        for (size_t i = 0; i < 2; ++i)
-          p.out[i] = args.out[i].wanted()
-                         ? reinterpret_cast<bf16*>(args.out[i].view.address(row.row, col))
-                         : reinterpret_cast<bf16*>(buffers.out[i]);
-        bf16_body(args, p);
-        continue;
-      }
-      Pieces<float> p = {{row.row, col, size}, {}, {}};
+  ForPiecesOf(ctx, args, [&](Piece at, const PointwiseArgs::Worker& buffers) HWY_ATTR {
+    if (bf16_body != nullptr) {
+      Pieces<bf16> p = {at, {}, {}};
       for (size_t i = 0; i < 3 && !args.in[i].empty(); ++i)
-        p.in[i] = Read(d, args.in[i], p.at, buffers.in[i]);
-      for (size_t i = 0; i < 2; ++i) p.out[i] = Destination(args.out[i], p.at, buffers.out[i]);
-      body(args, p);
-      for (size_t i = 0; i < 2; ++i) Commit(d, p.out[i], args.out[i], p.at);
+        p.in[i] = reinterpret_cast<const bf16*>(args.in[i].address(at.row, at.col));
+      for (size_t i = 0; i < 2; ++i)
+        p.out[i] = args.out[i].wanted()
+                       ? reinterpret_cast<bf16*>(args.out[i].view.address(at.row, at.col))
+                       : reinterpret_cast<bf16*>(buffers.out[i]);
+      return bf16_body(args, p);
     }
+    Pieces<float> p = {at, {}, {}};
+    for (size_t i = 0; i < 3 && !args.in[i].empty(); ++i)
+      p.in[i] = Read(d, args.in[i], at, buffers.in[i]);
+    for (size_t i = 0; i < 2; ++i) p.out[i] = Destination(args.out[i], at, buffers.out[i]);
+    body(args, p);
+    for (size_t i = 0; i < 2; ++i) Commit(d, p.out[i], args.out[i], at);
   });
 }
 
@@ -116,6 +128,15 @@ HWY_INLINE hn::Vec<D> Activated(D d, float cap, hn::Vec<D> x, hn::Vec<D>& slope)
     return Softcapped(d, cap, x, slope);
   } else if constexpr (kFunction == Activation::kSigmoid) {
     return Sigmoid(d, x, slope);
+  } else if constexpr (kFunction == Activation::kRelu) {
+    // A NaN is its own slope.
+    const auto y = Rectified(d, x);
+    slope = hn::IfThenElse(Below(d, hn::Neg(x), 0), hn::Set(d, 1), y);
+    return y;
+  } else if constexpr (kFunction == Activation::kReluSquared) {
+    const auto root = Rectified(d, x);
+    slope = hn::Add(root, root);
+    return hn::Mul(root, root);
   } else {
     // The others are x gate(x).
     auto gate = hn::Zero(d), gate_slope = gate;
@@ -170,26 +191,18 @@ PieceBody<ActivationArgs, T> ActivationBody(const ActivationArgs& args,
 // Only the first three activations, those of MLPs, have a body for bf16.
 template <class D>
 void Run(D d, Context& ctx, const ActivationArgs& args) {
-  ForPieces(d, ctx, args, ActivationBody<D, float>(args, std::make_index_sequence<size_t{5} * 4>()),
+  ForPieces(d, ctx, args, ActivationBody<D, float>(args, std::make_index_sequence<size_t{7} * 4>()),
             ActivationBody<D, bf16>(args, std::make_index_sequence<size_t{3} * 4>()));
 }
 
-template <class D>
-void DropoutPiece(const DropoutArgs& args, const Pieces<float>& p) {
-  const hn::RebindToUnsigned<D> du;
-  ForLanes(
-      D(), p.at.size,
-      [p, du, rate = args.mask.rate, bits = args.mask.random.Bits(p.at.row)](auto lanes) HWY_ATTR {
-        const auto factor = DropoutFactor(D(), rate, hn::Set(du, static_cast<uint32_t>(bits)),
-                                          hn::Set(du, static_cast<uint32_t>(bits >> 32)),
-                                          hn::Iota(du, static_cast<uint32_t>(p.at.col + lanes.at)));
-        lanes.Store(hn::Mul(lanes.Load(p.in[0]), factor), p.out[0]);
-      });
-}
-
-template <class D>
-void Run(D d, Context& ctx, const DropoutArgs& args) {
-  ForPieces(d, ctx, args, DropoutPiece<D>);
+// `Function::At(d, x, slope)` returns the value.
+template <class D, class Function>
+void SlopePiece(const SlopeArgs& args, const Pieces<float>& p) {
+  ForLanes(D(), p.at.size, [p, backward = args.backward](auto lanes) HWY_ATTR {
+    auto slope = hn::Zero(D());
+    const auto y = Function::At(D(), lanes.Load(p.in[0]), slope);
+    lanes.Store(backward ? hn::Mul(slope, lanes.Load(p.in[1])) : y, p.out[0]);
+  });
 }
 
 CONTRAFLOW_END_KERNELS

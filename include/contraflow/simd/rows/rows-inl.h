@@ -43,6 +43,14 @@ inline AnyView FloatRows(float* data, size_t rows, size_t cols, size_t stride) {
   return {data, ElementType::kF32, rows, cols, stride};
 }
 
+// Of a matrix that is known to be f32.
+HWY_INLINE const float* RowOf(const AnyConstView& floats, size_t row) {
+  return reinterpret_cast<const float*>(floats.data()) + row * floats.stride();
+}
+HWY_INLINE float* RowOf(const AnyView& floats, size_t row) {
+  return reinterpret_cast<float*>(floats.data()) + row * floats.stride();
+}
+
 // Part of one row.
 struct Piece {
   size_t row;

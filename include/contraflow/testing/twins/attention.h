@@ -41,13 +41,15 @@ template <class T>
 Array<T> Attention(const Array<T>& q, const Array<T>& k, const Array<T>& v,
                    const AttentionOptions& options) {
   namespace scalar = detail::scalar;
-  detail::RequireSameShape("twin::Attention", k, v);
   detail::Require(options.heads > 0 && q.cols() > 0 && k.cols() > 0 &&
                       q.cols() % options.heads == 0 && q.cols() % k.cols() == 0,
                   "twin::Attention: ", options.heads, " heads do not fit ", q.cols(),
                   " columns of q and ", k.cols(), " of k");
   const size_t size = q.cols() / options.heads;
   const size_t group = q.cols() / k.cols();
+  const size_t kv_heads = k.cols() / size, value_size = v.cols() / kv_heads;
+  detail::Require(v.rows() == k.rows() && v.cols() == kv_heads * value_size, "twin::Attention: v [",
+                  v.rows(), ", ", v.cols(), "] does not fit k");
   const double scale =
       options.scale != 0 ? double{options.scale} : 1 / std::sqrt(static_cast<double>(size));
   const std::vector<Segment> queries = scalar::SegmentsOrAll(options.segments, q.rows());
@@ -56,7 +58,7 @@ Array<T> Attention(const Array<T>& q, const Array<T>& k, const Array<T>& v,
   detail::Require(keys.size() == queries.size(), "twin::Attention: ", queries.size(),
                   " sequences of queries but ", keys.size(), " of keys");
 
-  Array<T> out(q.rows(), q.cols());
+  Array<T> out(q.rows(), options.heads * value_size);
   const auto attend = [&](size_t row, size_t head, size_t first, const std::vector<size_t>& seen) {
     const size_t q_col = head * size;
     const size_t kv_col = head / group * size;
@@ -71,8 +73,9 @@ Array<T> Attention(const Array<T>& q, const Array<T>& k, const Array<T>& v,
       const bool kept =
           options.dropout.Keeps(row * options.heads + head, static_cast<uint32_t>(seen[j]));
       const T weight = std::exp(scores[j]) * (kept ? 1 / (1.0 - options.dropout.rate) : 0.0);
-      for (size_t i = 0; i < size; ++i) {
-        out(row, q_col + i) += weight * v(first + seen[j], kv_col + i);
+      for (size_t i = 0; i < value_size; ++i) {
+        out(row, head * value_size + i) +=
+            weight * v(first + seen[j], head / group * value_size + i);
       }
     }
   };

@@ -57,6 +57,12 @@ Array<T> Activate(Activation f, Array<T> x) {
       case Activation::kSigmoid:
         v = detail::scalar::Sigmoid(v);
         break;
+      case Activation::kRelu:
+        v = std::real(v) <= 0 ? T{0} : v;
+        break;
+      case Activation::kReluSquared:
+        v = std::real(v) <= 0 ? T{0} : v * v;
+        break;
     }
   }
   return x;
@@ -95,6 +101,46 @@ Array<T> Tanh(const Array<T>& x) {
 template <class T>
 Array<T> Sigmoid(const Array<T>& x) {
   return Activate(Activation::kSigmoid, x);
+}
+
+template <class T>
+Array<T> Relu(const Array<T>& x) {
+  return Activate(Activation::kRelu, x);
+}
+
+template <class T>
+Array<T> ReluSquared(const Array<T>& x) {
+  return Activate(Activation::kReluSquared, x);
+}
+
+template <class T>
+Array<T> Exp(Array<T> x) {
+  for (T& value : x) value = std::exp(value);
+  return x;
+}
+
+template <class T>
+Array<T> Log(Array<T> x) {
+  for (T& value : x) value = std::log(value);
+  return x;
+}
+
+template <class T>
+Array<T> Sqrt(Array<T> x) {
+  for (T& value : x) value = std::sqrt(value);
+  return x;
+}
+
+template <class T>
+Array<T> Reciprocal(Array<T> x) {
+  for (T& value : x) value = 1.0 / value;
+  return x;
+}
+
+template <class T>
+Array<T> LogSigmoid(Array<T> x) {
+  for (T& value : x) value = -detail::scalar::Softplus(-value);
+  return x;
 }
 
 template <class T>

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "contraflow/ops/embedding.h"
+#include "contraflow/ops/l2_normalize.h"
 #include "contraflow/ops/layer_norm.h"
 #include "contraflow/ops/rms_norm.h"
 #include "contraflow/ops/rope.h"
@@ -82,6 +83,29 @@ Array<T> Softmax(const Array<T>& x, const SoftmaxOptions& options = {}) {
     for (size_t i = 0; i < visible.size(); ++i) y(row, visible[i]) = std::exp(scores[i]);
   }
   return y;
+}
+
+template <class T>
+Array<T> LogSoftmax(Array<T> x) {
+  for (size_t row = 0; row < x.rows(); ++row) {
+    const Array<T> one = x.Rows(row, 1);
+    std::vector<T> scores(one.begin(), one.end());
+    detail::scalar::LogSoftmax(scores);
+    for (size_t col = 0; col < x.cols(); ++col) x(row, col) = scores[col];
+  }
+  return x;
+}
+
+template <class T>
+Array<T> L2Normalize(Array<T> x, const L2NormalizeOptions& options = {}) {
+  const double epsilon = options.epsilon;
+  for (size_t row = 0; row < x.rows(); ++row) {
+    T squares = 0;
+    for (size_t col = 0; col < x.cols(); ++col) squares += x(row, col) * x(row, col);
+    const T length = std::real(squares) < epsilon * epsilon ? T{epsilon} : std::sqrt(squares);
+    for (size_t col = 0; col < x.cols(); ++col) x(row, col) /= length;
+  }
+  return x;
 }
 
 template <class T>
