@@ -18,6 +18,15 @@ expect(0 " on ${plainest} " time MatMulVJP/100x300x77,dx,f32,target=${plainest})
 expect(0 "of peak" time Step/examples/data/tiny-gemma/1x8,lora=2,recompute,bf16,threads=1)
 expect(0 "of peak" time Step/examples/data/tiny-gemma/2x8,lora=2,head,own_loss)
 
+expect(0 " ${plainest} +Softmax .* ${plainest} +SoftmaxVJP " Softmax/3x5)
+expect(0 "^[^\n]*\n +${plainest} +RopeVJP [^\n]*\n$" RopeVJP/${plainest}/3x6)
+expect(0 "Attention +length x heads.*--benchmark_filter" --help)
+# Every op runs at its usual shapes.
+expect(0 "SegmentMaxVJP" --benchmark_filter=/${plainest}/ --benchmark_min_time=0.0001)
+
+expect(1 "3 extents: tokens x in x out" MatMul/4x4)
+expect(1 "at least 1" BatchedMatMul/0x4x4x4)
+expect(1 "no op named Relu6" Relu6/4x4)
 expect(1 "no option 'tagret'" time MatMul/100x300x77,tagret=SSE2)
 expect(1 "no option 'window'" time MatMul/100x300x77,window=8)
 expect(1 "SIMD target 'Z80'" time MatMul/Z80/100x300x77)

@@ -5,7 +5,9 @@ add_test(NAME includes_run_one_way COMMAND "${CMAKE_COMMAND}"
          -P "${CMAKE_CURRENT_SOURCE_DIR}/check_includes.cmake")
 
 set(folders "$<TARGET_PROPERTY:contraflow::contraflow,INTERFACE_INCLUDE_DIRECTORIES>")
-add_test(NAME wrong_shapes_do_not_compile COMMAND "${CMAKE_COMMAND}"
-         "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DCOMPILER_ID=${CMAKE_CXX_COMPILER_ID}"
-         "-DFOLDERS=${folders}" "-DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/programs/wrong_shapes.cc"
-         -P "${CMAKE_CURRENT_SOURCE_DIR}/check_errors.cmake")
+foreach(program wrong_shapes wrong_network)
+  add_test(NAME ${program}_must_not_compile COMMAND "${CMAKE_COMMAND}"
+           "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DCOMPILER_ID=${CMAKE_CXX_COMPILER_ID}"
+           "-DFOLDERS=${folders}" "-DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/programs/${program}.cc"
+           -P "${CMAKE_CURRENT_SOURCE_DIR}/check_errors.cmake")
+endforeach()

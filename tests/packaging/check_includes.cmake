@@ -3,7 +3,7 @@
 # change, so it declares all in `detail`; kernels-inl.h is its one public header.
 
 cmake_minimum_required(VERSION 3.25)
-set(order core simd ops layers model train contraflow io testing)
+set(order core simd ops layers autodiff model train contraflow tape io testing)
 
 # "io/json.h" and "io.h" both belong to io.
 function(part_of path result)

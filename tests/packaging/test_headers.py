@@ -4,7 +4,7 @@ import pytest
 from toolchain import CHECKOUT, Toolchain, attempt, run
 
 INCLUDE = CHECKOUT / "include"
-ENTRY_POINTS = {"contraflow.h", "io.h", "testing.h", "mpi.h"}
+ENTRY_POINTS = {"contraflow.h", "tape.h", "io.h", "testing.h", "mpi.h"}
 
 
 def headers():

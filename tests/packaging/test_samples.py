@@ -15,6 +15,7 @@ GIVEN = """
 #include <vector>
 #include <contraflow/contraflow.h>
 #include <contraflow/io.h>
+#include <contraflow/tape.h>
 #include <contraflow/testing.h>
 namespace cf = contraflow;
 """

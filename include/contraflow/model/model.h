@@ -24,6 +24,7 @@
 namespace contraflow {
 
 namespace detail {
+struct ModelAccess;
 struct Origin;
 struct OriginAccess;
 }  // namespace detail
@@ -116,6 +117,7 @@ class AnyModel {
   detail::Transformer& impl() { return *impl_; }
 
  private:
+  friend detail::ModelAccess;
   friend detail::OriginAccess;
 
   Saved ApplyTo(Context& ctx, Workspace& workspace, const Batch& batch,

@@ -24,11 +24,14 @@ struct TensorReport {
   size_t col = 0;
   double claimed = 0;
   double numerical = 0;
+  // Of CheckByDifferences: the claim passed, but no slope stood out from the noise of the loss.
+  bool too_small = false;
 
   std::string ToString() const {
     const std::string place =
         along_direction ? " along a random direction" : detail::Concat("(", row, ", ", col, ")");
-    return detail::Concat(ok ? "ok    " : "WRONG ", name, place, ": claimed ", claimed,
+    const char* passed = too_small ? "small " : "ok    ";
+    return detail::Concat(ok ? passed : "WRONG ", name, place, ": claimed ", claimed,
                           ", numerical ", numerical, ", relative error ", error);
   }
 };

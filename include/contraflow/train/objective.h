@@ -40,6 +40,10 @@ class Objective {
   // them after that. If one changes after all, the trainer asks for the step's batches again.
   virtual Loss LossAndGradient(Context& ctx, uint64_t index, const PassOptions& pass) = 0;
 
+  // Called after each training batch with the trainer's list. It may refuse a batch that has
+  // reached a trained parameter outside that list, which nothing would ever update.
+  virtual void RequireTrainedAmong(const Parameters& /*parameters*/) {}
+
   // The loss alone, with dropout off. Override it to spare the backward pass.
   virtual Loss Evaluate(Context& ctx, uint64_t index) {
     return LossAndGradient(ctx, index, detail::UnobservedPass());

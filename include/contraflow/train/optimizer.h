@@ -172,6 +172,7 @@ class Optimizer {
                         " was never initialised or loaded; call Initialize first");
       }
       if (!parameter.has_gradient()) continue;
+      detail::ParameterAccess::CountUpdate(parameter);
       detail::Require(HasState(i), "Optimizer: ", parameter.name(),
                       " was added or unfrozen after the optimizer was made");
       slots_.push_back({detail::TrainedValues(parameter), parameter.gradient(), moment(i, 0),

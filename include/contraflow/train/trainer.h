@@ -249,6 +249,7 @@ class Trainer {
       PassOptions& pass = i + 1 == options_.accumulate ? last_pass_ : earlier_pass_;
       pass.dropout = Random(options_.seed).Fork("dropout").Fork(index);
       tally.Add(objective_.LossAndGradient(ctx_, index, pass));
+      objective_.RequireTrainedAmong(parameters_);
     }
     return tally;
   }
