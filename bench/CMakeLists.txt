@@ -3,3 +3,4 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 set_source_files_properties(ceilings.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 contraflow_add_program(contraflow_bench SOURCES ${sources} OPTIONS $<$<CONFIG:Release>:-O2>
                        LIBRARIES contraflow::precompiled contraflow::io benchmark::benchmark)
+add_subdirectory(small)

@@ -185,8 +185,12 @@ Passes PlainLoop(Job& job) {
 }  // namespace
 
 std::vector<Op> Ceilings() {
-  return {{"Peak", {"64", "64,bf16", "64,int8"}, Peak, false},
-          {"PlainLoop", {"32768x1024,reads=1,writes=1"}, PlainLoop, false}};
+  return {{"Peak", "tasks", {"64", "64,bf16", "64,int8"}, Peak, false},
+          {"PlainLoop",
+           "rows x columns; reads=N, writes=N, updates=N",
+           {"32768x1024,reads=1,writes=1"},
+           PlainLoop,
+           false}};
 }
 
 }  // namespace bench

@@ -29,25 +29,26 @@ size_t WholeNumber(const std::string& what, const std::string& text) {
   return value;
 }
 
-const Op& FindOp(const std::string& name) {
-  for (const Op& op : AllOps()) {
-    if (name == op.name || (op.has_vjp && (name == op.name + "VJP" || name == op.name + "Both")))
-      return op;
-  }
-  cf::detail::Fail("there is no op named ", name);
-}
-
 }  // namespace
 
 const std::vector<Op>& AllOps() {
   static const std::vector<Op> all = [] {
     std::vector<Op> ops;
-    for (const std::vector<Op>& group : {Ceilings(), LibraryOps(), WholeModels()}) {
+    for (const std::vector<Op>& group :
+         {Ceilings(), ProductOps(), SequenceOps(), RowOps(), WholeModels()}) {
       ops.insert(ops.end(), group.begin(), group.end());
     }
     return ops;
   }();
   return all;
+}
+
+const Op& FindOp(const std::string& name) {
+  for (const Op& op : AllOps()) {
+    if (name == op.name || (op.has_vjp && (name == op.name + "VJP" || name == op.name + "Both")))
+      return op;
+  }
+  cf::detail::Fail("there is no op named ", name, "; --help lists them");
 }
 
 double Median(std::vector<double> values) {
@@ -58,6 +59,7 @@ double Median(std::vector<double> values) {
 Job::Job(const std::string& name) {
   const std::string op_name = Parse(name);
   const Op& op = FindOp(op_name);
+  usage_ = op.usage;
   if (!op.takes_folder && !subject_.empty()) AddOption("target", std::exchange(subject_, ""));
   ctx_ = std::make_unique<cf::Context>(ReadCommonOptions());
   call_ = Build(op, op_name.substr(op.name.size()));
@@ -116,6 +118,7 @@ std::string Job::Parse(const std::string& name) {
   const std::vector<std::string> parts = Split(name.substr(last + 1), ',');
   for (const std::string& extent : Split(parts[0], 'x'))
     shape_.push_back(WholeNumber("an extent", extent));
+  cf::detail::Require(std::ranges::count(shape_, 0) == 0, "an extent must be at least 1");
   for (const std::string& option : std::span(parts).subspan(1)) {
     const size_t equals = option.find('=');
     AddOption(option.substr(0, equals),

@@ -37,6 +37,7 @@ struct Passes {
 
 struct Op {
   std::string name;
+  std::string usage;                // what its extents mean; its own options
   std::vector<std::string> shapes;  // with their options, for Google Benchmark
   std::function<Passes(Job&)> build;
   bool has_vjp = true;
@@ -44,9 +45,12 @@ struct Op {
 };
 
 std::vector<Op> Ceilings();
-std::vector<Op> LibraryOps();
+std::vector<Op> ProductOps();
+std::vector<Op> SequenceOps();
+std::vector<Op> RowOps();
 std::vector<Op> WholeModels();
 const std::vector<Op>& AllOps();
+const Op& FindOp(const std::string& name);  // which may end in VJP or Both
 
 class Job {
  public:
@@ -54,7 +58,7 @@ class Job {
   // `bf16` or `int8`, and `widen` or `dot`. Any other that its builder does not ask for is refused.
   explicit Job(const std::string& name);
 
-  // Those that every job takes, as they follow a shape.
+  // Those that every job takes, as they follow a shape. The target is among them if it was named.
   const std::string& common_options() const { return common_options_; }
 
   void Run() const { call_(); }
@@ -75,7 +79,8 @@ class Job {
 
   template <size_t kRank>
   std::array<size_t, kRank> shape() const {
-    cf::detail::Require(shape_.size() == kRank, "this op's shape has ", kRank, " extents");
+    cf::detail::Require(shape_.size() == kRank, "this op's shape has ", kRank,
+                        " extents: ", usage_);
     std::array<size_t, kRank> extents = {};
     std::copy(shape_.begin(), shape_.end(), extents.begin());
     return extents;
@@ -104,6 +109,7 @@ class Job {
   Call Build(const Op& op, const std::string& pass);
   cf::AnyView Filled(cf::ElementType type, size_t rows, size_t cols);
 
+  std::string usage_;
   std::string subject_;
   std::vector<size_t> shape_;
   std::map<std::string, std::string> options_;

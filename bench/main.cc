@@ -1,6 +1,4 @@
-// contraflow_bench [Google Benchmark's flags]   every op on every target, named Op/TARGET/shape
-// contraflow_bench time JOB...                  those jobs and the peak by turns, for tuning
-// contraflow_bench serve                        answers the driver in peers/
+// contraflow_bench times ops and whole steps. PrintHelp says how.
 
 #include <benchmark/benchmark.h>
 
@@ -13,10 +11,34 @@
 #include <string>
 #include <vector>
 
+#include "bench/every_target.h"
 #include "bench/job.h"
 
 namespace bench {
 namespace {
+
+void PrintHelp() {
+  std::puts(R"(contraflow_bench JOB...        times each job on every SIMD target, forward and VJP
+contraflow_bench time JOB...   times each on one target, by turns with the peak
+contraflow_bench [FLAGS]       runs every op at its usual shapes, with Google Benchmark's flags
+contraflow_bench serve         answers the driver in bench/peers
+
+A job is OP/SHAPE[,OPTION...], as in:
+
+  contraflow_bench MatMul/512x576x1536,bf16 Softmax/128x1000,threads=1
+
+OP may end in VJP for the VJP alone, or in Both for the two passes together. Every job takes the
+options threads=N, target=NAME, one of f32, bf16 and int8, and widen or dot for the bf16 method.
+Shapes are given at run time, so the kernels for small static ones are not used.
+
+The ops are listed with the meaning of their extents, and then their own options:
+)");
+  for (const Op& op : AllOps()) std::printf("  %-20s %s\n", op.name.c_str(), op.usage.c_str());
+  std::printf("\nThe targets of this build and CPU are:");
+  for (const std::string& target : cf::Targets()) std::printf(" %s", target.c_str());
+  std::puts("\n\nGoogle Benchmark's flags are:");
+  benchmark::PrintDefaultHelp();
+}
 
 void Measure(benchmark::State& state, const std::string& name) {
   Job job(name);
@@ -99,11 +121,15 @@ void Serve() {
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   const std::string mode = words.empty() ? "" : words[0];
-  if (mode == "serve") {
+  if (mode == "--help" || mode == "-h" || mode == "help") {
+    bench::PrintHelp();
+  } else if (mode == "serve") {
     bench::Serve();
   } else if (mode == "time") {
     contraflow::detail::Require(words.size() > 1, "time needs a job, such as MatMul/512x576x1536");
     for (const std::string& name : std::span(words).subspan(1)) bench::TimeBesidePeak(name);
+  } else if (!mode.empty() && mode[0] != '-') {
+    for (const std::string& name : words) bench::TimeOnEveryTarget(name);
   } else {
     return bench::RunGoogleBenchmark(argc, argv);
   }

@@ -123,10 +123,17 @@ Passes Balance(Job& job) {
 }  // namespace
 
 std::vector<Op> WholeModels() {
-  return {
-      {.name = "Step", .shapes = {}, .build = Step, .has_vjp = false, .takes_folder = true},
-      {.name = "Decode", .shapes = {}, .build = Decode, .has_vjp = false, .takes_folder = true},
-      {.name = "Balance", .shapes = {}, .build = Balance, .has_vjp = false, .takes_folder = true}};
+  const auto of_folder = [](const char* name, const char* options, Passes (*build)(Job&)) {
+    return Op{
+        .name = name,
+        .usage = std::string("FOLDER/sequences x length; lora=RANK, recompute, head") + options,
+        .shapes = {},
+        .build = build,
+        .has_vjp = false,
+        .takes_folder = true};
+  };
+  return {of_folder("Step", ", own_loss", Step), of_folder("Decode", "", Decode),
+          of_folder("Balance", ", own_loss, workers=N", Balance)};
 }
 
 }  // namespace bench
