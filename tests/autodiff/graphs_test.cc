@@ -144,6 +144,7 @@ class RandomGraph {
     for (const Parameter& parameter : parameters_) point.emplace_back(parameter.value());
     const double loss = formula({point.begin(), point.end()}).real();
     std::vector<testing::NumericalGradient> exact;
+    exact.reserve(point.size());
     for (size_t i = 0; i < point.size(); ++i)
       exact.push_back(testing::NumericalGradient::Measure(formula, point, i, {.floor = 1}));
 

@@ -201,8 +201,10 @@ struct CommonShape<T, Next, Others...> {
   static constexpr size_t kRows = Known(T::kRows, Rest::kRows),
                           kCols = Known(T::kCols, Rest::kCols);
 };
+// The extents are read here, so that an operator simply does not match a type that has none.
 template <class... T>
-using Like = Value<CommonShape<T...>::kRows, CommonShape<T...>::kCols>;
+using Like = Value<CommonShape<Value<T::kRows, T::kCols>...>::kRows,
+                   CommonShape<Value<T::kRows, T::kCols>...>::kCols>;
 
 inline ResultSpec ShapeOf(const Taped auto& operand) {
   return {ViewOf(operand).rows(), ViewOf(operand).cols()};

@@ -120,7 +120,7 @@ class TapeLoss : public Value<1, 1> {
 
   template <size_t kOtherRows, size_t kOtherCols>
   TapeLoss(const Value<kOtherRows, kOtherCols>& /*sum*/) {  // NOLINT(google-explicit-constructor)
-    static_assert(kOtherRows + 1 == kOtherRows,
+    static_assert(std::is_void_v<Value<kOtherRows, kOtherCols>>,
                   "a loss needs the count that its mean is taken over: write TapeLoss(sum, count), "
                   "or Sum(x)");
   }
