@@ -53,6 +53,13 @@ HWY_INLINE hn::Vec<D> SquareRoot(D d, hn::Vec<D> x) {
   return kCompilerIgnoresNans ? hn::IfThenElse(HasNanBits(d, x), x, hn::Sqrt(x)) : hn::Sqrt(x);
 }
 
+// max - x, for an x that is at most `max`. Abs keeps a compiler that may reorder sums from adding
+// what follows to a large maximum, where it would be lost.
+template <class D>
+HWY_INLINE hn::Vec<D> DistanceBelow(D d, float max, hn::Vec<D> x) {
+  return hn::Abs(hn::Sub(hn::Set(d, max), x));
+}
+
 // Splits exp(x) into power * (1 + result), where the power is one of two. For |x| <= 87.
 template <class D>
 HWY_INLINE hn::Vec<D> SplitExp(D d, hn::Vec<D> x, hn::Vec<D>& power) {

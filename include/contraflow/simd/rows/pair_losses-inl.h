@@ -67,8 +67,8 @@ double KLDivergenceRow(D d, const PairRow& row) {
   };
   // Where p is zero, the logarithms may be infinite.
   const auto term = [=](auto lanes, auto p, float offset) HWY_ATTR {
-    const auto gap = hn::Sub(hn::Sub(lanes.Load(row.target), hn::Set(d, of_target.max)),
-                             hn::Sub(lanes.Load(row.x), hn::Set(d, of_x.max)));
+    const auto gap = hn::Sub(DistanceBelow(d, of_x.max, lanes.Load(row.x)),
+                             DistanceBelow(d, of_target.max, lanes.Load(row.target)));
     return hn::IfThenZeroElse(Below(d, p, 1e-37f), hn::Mul(p, hn::Add(gap, hn::Set(d, offset))));
   };
   const double loss = LongSum(d, row.size, [=](auto lanes) HWY_ATTR {

@@ -22,8 +22,7 @@ HWY_INLINE void LogSoftmaxRow(D d, const float* x, size_t size, float* y) {
   const Exponentials e = Exponentiate(d, x, size, nullptr, x);
   const auto log_sum = static_cast<float>(std::log(e.sum));
   ForLanes(d, size, [=](auto lanes) HWY_ATTR {
-    const auto shifted = hn::Sub(lanes.Load(x), hn::Set(d, e.max));
-    lanes.Store(hn::Sub(shifted, hn::Set(d, log_sum)), y);
+    lanes.Store(hn::Sub(hn::Set(d, -log_sum), DistanceBelow(d, e.max, lanes.Load(x))), y);
   });
 }
 
