@@ -15,6 +15,7 @@
 #include "contraflow/core/context.h"
 #include "contraflow/core/error.h"
 #include "contraflow/core/loss.h"
+#include "contraflow/layers/parameters.h"
 #include "contraflow/model/options.h"
 
 namespace contraflow {
