@@ -18,7 +18,8 @@ namespace contraflow::detail {
 struct HeadArgs {
   static constexpr size_t kMaxLogitBytes = size_t{257} << 20;
   static constexpr size_t kMaxChunkRows = 512;
-  static constexpr size_t kSliceRows = 4096;  // of dw, whose operand is rounded to int8 at once
+  // Of dw, whose operand is rounded to int8 at once. They make whole tiles.
+  static constexpr size_t kSliceRows = 3840;
 
   Weights w = {};
   AnyConstView x = {};
