@@ -29,13 +29,13 @@ struct Deep {
     return mixed + mlp(norm(mixed));
   }
 
-  cf::TapeLoss operator()(Rows<4> x, std::span<const cf::Token> labels) const {
+  cf::TapeLoss operator()(const Rows<4>& x, std::span<const cf::Token> labels) const {
     return cf::CrossEntropy(Block(Block(cf::Gelu(widen(x)))), labels);
   }
 };
 
 Rows<8> Layers(const Deep& deep, const cf::StaticCrossAttention<8>& cross, Rows<8> x,
-               Rows<k8> wide) {
+               const Rows<k8>& wide) {
   // error: wrong shape: x is not as wide as this norm
   x = x + deep.norm(wide);
   // error: wrong shape: x is not as wide as this layer
@@ -45,7 +45,7 @@ Rows<8> Layers(const Deep& deep, const cf::StaticCrossAttention<8>& cross, Rows<
 }
 
 cf::TapeLoss Ops(cf::StaticParameter<3, 8> w, cf::StaticParameter<1, 8> gain, Rows<8> x,
-                 Rows<k8> wide) {
+                 const Rows<k8>& wide) {
   // error: wrong shape: the operands of this op must have the same extents
   x = cf::Silu(x + wide);
   // error: wrong shape: MatMul needs as many columns in x as in w
