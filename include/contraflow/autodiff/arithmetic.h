@@ -47,8 +47,7 @@ detail::Like<X> Scale(const F& factor, const X& input) {
         const AnyView terms = tape.Keep(x.rows(), x.cols()), columns = tape.Keep(1, x.cols());
         Multiply(ctx, x, dy, terms);
         SegmentSum(ctx, {}, terms, columns);
-        BroadcastRowsVJP(ctx, {}, AnyConstView(columns.data(), ElementType::kF32, x.cols(), 1, 1),
-                         df);
+        BroadcastRowsVJP(ctx, {}, columns.WithColumns(1), df);
       },
       input, factor);
 }

@@ -175,9 +175,8 @@ Value<kRows, kCols> RecordOn(Tape& tape, const ResultSpec& spec, const Forward& 
 //   backward(ctx, [saved,] operands..., y, dy, gradients...)    from Backward, if it is needed.
 //
 // `saved` is what `forward` returned, if anything. Each gradient may be kSkip, and one that is
-// not written counts as zero. `backward` is
-// copied, and must not refer to local variables: the tape's Keep and KeepList give it memory that
-// lasts.
+// not written counts as zero. `backward` is copied, and must not refer to local variables: the
+// tape's Keep and KeepList give it memory that lasts.
 template <size_t kRows = kDynamic, size_t kCols = kDynamic, class Forward, class Backward,
           Taped... Operands>
 Value<kRows, kCols> Record(const ResultSpec& spec, const Forward& forward, const Backward& backward,

@@ -271,7 +271,7 @@ struct detail::ParameterAccess {
   static bool projects(const Parameter& parameter) { return parameter.projects_; }
   static void MarkProjecting(Parameter& parameter) { parameter.projects_ = true; }
 
-  // By an optimizer. A tape must notice one between its two passes.
+  // By an optimizer, a change of type or Borrow. A tape must notice one between its two passes.
   static uint64_t updates(const Parameter& parameter) { return parameter.updates_; }
   static void CountUpdate(Parameter& parameter) { ++parameter.updates_; }
 

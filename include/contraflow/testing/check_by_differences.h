@@ -19,6 +19,7 @@
 
 #include "contraflow/core/loss.h"
 #include "contraflow/testing/check_parameters.h"
+#include "contraflow/testing/numerical_gradients.h"
 
 namespace contraflow {
 
@@ -45,10 +46,8 @@ class MovedParameter {
         origin_(values_.begin(), values_.end()),
         claimed_(ClaimedGradient(parameter)),
         had_gradient_(parameter.has_gradient()),
-        random_(random) {
-    const Random bits = random.Fork("direction");
-    for (size_t i = 0; i < values_.size(); ++i) signs_.push_back(bits.Below(i, 2) != 0 ? 1 : -1);
-  }
+        random_(random),
+        signs_(RandomDirection(random, parameter.size())) {}
   MovedParameter(const MovedParameter&) = delete;
   MovedParameter& operator=(const MovedParameter&) = delete;
   ~MovedParameter() {
@@ -65,11 +64,7 @@ class MovedParameter {
   std::span<const double> signs() const { return signs_; }  // a random direction
 
   std::vector<size_t> SomeElements(size_t most) const {
-    std::vector<size_t> indices(values_.size());
-    std::iota(indices.begin(), indices.end(), size_t{0});
-    random_.Shuffle(std::span(indices));
-    indices.resize(std::min(indices.size(), most));
-    return indices;
+    return SampleIndices(random_, values_.size(), most);
   }
 
   // To `step` from the origin along `direction`, which starts at element `first`.

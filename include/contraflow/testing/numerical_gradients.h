@@ -44,6 +44,23 @@ struct CheckOptions {
 
 namespace contraflow::detail {
 
+// Up to `most` of the indices below `count`, in a random order.
+inline std::vector<size_t> SampleIndices(Random random, size_t count, size_t most) {
+  std::vector<size_t> indices(count);
+  std::iota(indices.begin(), indices.end(), size_t{0});
+  random.Shuffle(std::span(indices));
+  indices.resize(std::min(count, most));
+  return indices;
+}
+
+// Each element is 1 or -1.
+inline std::vector<double> RandomDirection(Random random, size_t count) {
+  const Random signs = random.Fork("direction");
+  std::vector<double> direction(count);
+  for (size_t i = 0; i < count; ++i) direction[i] = signs.Below(i, 2) != 0 ? 1 : -1;
+  return direction;
+}
+
 // Holds a point, and measures a function's slope there.
 template <testing::Method kMethod, class Function>
 class Differentiator {
@@ -143,10 +160,8 @@ class NumericalGradient {
       : options_(options), slopes_(value.rows(), value.cols()), measured_(value.size()) {
     std::iota(measured_.begin(), measured_.end(), size_t{0});
     if (value.size() <= options.max_elements) return;
-    random.Shuffle(std::span(measured_));
-    measured_.resize(options.max_elements);
-    const Random signs = random.Fork("direction");
-    for (size_t i = 0; i < value.size(); ++i) direction_.push_back(signs.Below(i, 2) ? 1 : -1);
+    measured_ = detail::SampleIndices(random, value.size(), options.max_elements);
+    direction_ = detail::RandomDirection(random, value.size());
   }
 
   // A sample may miss the largest element. The claim stands in for it, and the direction checks
