@@ -1,4 +1,5 @@
-// Jobs on whole models, named `Op/folder/sequences x length`. The weights are random.
+// Jobs on whole models, named `Op/folder/sequences x length`. The weights are those of the folder
+// or GGUF file, and random if there are none.
 
 #include <cstddef>
 #include <cstdint>
@@ -7,8 +8,8 @@
 
 #include "bench/job.h"
 #include "bench/makespan.h"
-#include "contraflow/io/model_folder/config_reader.h"
-#include "contraflow/io/model_folder/mapped_weights.h"
+#include "contraflow/io/load.h"
+#include "contraflow/io/model_folder/timing_weights.h"
 #include "contraflow/train/timing.h"
 
 namespace bench {
@@ -16,12 +17,9 @@ namespace {
 
 // With `bf16` or `int8`, frozen weights are held in bf16, as after loading such a checkpoint. With
 // `head`, the head has a softcap, and LoRA adapts it too.
-cf::Model<>& RandomModel(Job& job, bool frozen) {
-  cf::Config config = cf::detail::ReadDescription(job.subject()).config;
-  cf::ModelOptions options = {.precision = job.precision(),
-                              .recompute = job.has("recompute"),
-                              .lora = {.rank = job.number("lora")},
-                              .weights = cf::InitialWeights::kDeferred};
+cf::Model<>& RandomModel(Job& job, cf::ModelOptions options, bool frozen) {
+  cf::Config config = cf::io::ReadConfig(job.subject());
+  options.weights = cf::InitialWeights::kDeferred;
   if (job.has("head")) {
     config.final_softcap = 30;
     options.lora.targets = {"*_proj", "lm_head"};
@@ -31,12 +29,22 @@ cf::Model<>& RandomModel(Job& job, bool frozen) {
   for (cf::Parameter& parameter : model.parameters()) {
     if (parameter.frozen()) parameter.Freeze(cf::detail::ActivationType(job.precision()));
   }
-  cf::detail::MapRandomWeights(model);
+  cf::detail::LendRandomWeights(model);
   model.parameters().Allocate();
   for (cf::Parameter& parameter : model.parameters()) {
     if (!parameter.borrowed()) parameter.Initialize(0);
   }
   return model;
+}
+
+cf::Model<>& ModelOf(Job& job, bool frozen) {
+  const cf::ModelOptions options = {.precision = job.precision(),
+                                    .recompute = job.has("recompute"),
+                                    .lora = {.rank = job.number("lora")}};
+  if (!cf::detail::HasWeights(job.subject())) return RandomModel(job, options, frozen);
+  cf::io::LoadOptions loading = {.model = options, .frozen = {.mapped = !job.has("copied")}};
+  if (frozen) loading.freeze = {"*"};
+  return job.Keep<cf::Model<>>(cf::io::LoadModel(job.subject(), loading));
 }
 
 // A loss of a user's own: the sum of the squares of the sequences' mean cross-entropies.
@@ -74,7 +82,7 @@ class SequenceObjective final : public cf::Objective {
 // Forward, backward, clipping and AdamW. The option `own_loss` takes the SequenceObjective.
 Call TrainingStep(Job& job, cf::Context& ctx) {
   const auto [sequences, length] = job.shape<2>();
-  cf::Model<>& model = RandomModel(job, /*frozen=*/false);
+  cf::Model<>& model = ModelOf(job, /*frozen=*/false);
   auto& data =
       job.Keep<cf::detail::RandomBatches>(model.config(), cf::TimingOptions{sequences, length});
   job.figures()["flops"] = cf::StepFlops(model, sequences, length);
@@ -96,7 +104,7 @@ Passes Step(Job& job) { return {TrainingStep(job, job.ctx())}; }
 // Fills an empty cache, one token at a time.
 Passes Decode(Job& job) {
   const auto [sequences, length] = job.shape<2>();
-  cf::Model<>& model = RandomModel(job, /*frozen=*/true);
+  cf::Model<>& model = ModelOf(job, /*frozen=*/true);
   auto& cache = job.Keep<cf::Cache>(model.config(), cf::CacheOptions{sequences, length});
   const cf::AnyView logits = job.Floats(sequences, model.config().vocabulary);
   const std::vector tokens(sequences, job.Tokens(1, model.config().vocabulary));
@@ -126,7 +134,8 @@ std::vector<Op> WholeModels() {
   const auto of_folder = [](const char* name, const char* options, Passes (*build)(Job&)) {
     return Op{
         .name = name,
-        .usage = std::string("FOLDER/sequences x length; lora=RANK, recompute, head") + options,
+        .usage =
+            std::string("FOLDER/sequences x length; lora=RANK, recompute, head, copied") + options,
         .shapes = {},
         .build = build,
         .has_vjp = false,

@@ -8,6 +8,7 @@
 
 #include "contraflow/io.h"
 #include "contraflow/io/memory.h"
+#include "contraflow/io/model_folder/timing_weights.h"
 #include "contraflow/train/timing.h"
 #include "loading.h"
 #include "outcome.h"
@@ -31,10 +32,7 @@ inline Outcome Bench(cf::Context& ctx, const Flags& flags) {
   cf::io::LoadOptions loading = ForBackward(flags);
   loading.allow_random_weights = true;
   if (flags.decode) loading.freeze = {"*"};
-  cf::Model<> model = cf::io::LoadModel(flags.job.model, loading);
-  for (cf::Parameter& parameter : model.parameters()) {
-    if (flags.type && parameter.frozen()) parameter.Freeze(*flags.type);
-  }
+  cf::Model<> model = OpenModel(flags, loading);
 
   cf::Profile profile;
   cf::TimingOptions options = flags.timing;
@@ -42,13 +40,13 @@ inline Outcome Bench(cf::Context& ctx, const Flags& flags) {
   Json figures;
   if (!flags.decode) {
     const cf::TrainingMemory memory = cf::PlanTimedTraining(ctx, model, options);
-    cf::io::RequireRoom(memory, model.options(), flags.job.memory_limit);
+    cf::io::RequireRoom(memory, model, flags.job.memory_limit);
     std::printf("memory   %s\n", cf::io::Describe(memory).c_str());
     figures["estimate_mib"] = MiB(memory.total());
   } else {
     cf::io::RequireRoomForWeights(model, flags.job.memory_limit);
   }
-  if (!cf::detail::WeightFiles(flags.job.model).present()) cf::detail::MapRandomWeights(model);
+  if (!cf::detail::HasWeights(flags.job.model)) cf::detail::LendRandomWeights(model);
   cf::io::LoadWeights(model, flags.job.model, loading);
 
   const cf::Timing timing =

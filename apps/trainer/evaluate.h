@@ -56,7 +56,7 @@ inline void RequireRanksAgree(const Flags& flags, const cf::AnyModel& model,
 }
 
 inline Outcome Eval(cf::Context& ctx, const Flags& flags) {
-  cf::Model<> model = cf::io::LoadModel(flags.job.model, ForInference(flags));
+  cf::Model<> model = OpenModel(flags, ForInference(flags));
   cf::io::SequentialBatches batches = OpenData(flags, model.config());
   LoadForInference(model, flags);
   RequireRanksAgree(flags, model, batches);
@@ -65,13 +65,13 @@ inline Outcome Eval(cf::Context& ctx, const Flags& flags) {
 
 inline Outcome Grad(cf::Context& ctx, const Flags& flags) {
   const cf::io::LoadOptions loading = ForBackward(flags);
-  cf::Model<> model = cf::io::LoadModel(flags.job.model, loading);
+  cf::Model<> model = OpenModel(flags, loading);
   cf::io::GradientFileOptions output = {flags.job.overwrite, DataFiles(flags)};
   output.inputs.push_back(flags.job.adapter);
   if (Leads(flags)) cf::io::CheckGradientFile(model, flags.job.out, output);
   cf::io::SequentialBatches batches = OpenData(flags, model.config());
-  cf::io::RequireRoom({model.PlanMemory(ctx, batches.limits())}, model.options(),
-                      flags.job.memory_limit, RanksHere(flags));
+  cf::io::RequireRoom({model.PlanMemory(ctx, batches.limits())}, model, flags.job.memory_limit,
+                      RanksHere(flags));
   cf::io::LoadWeights(model, flags.job.model, loading);
   RequireRanksAgree(flags, model, batches);
   const cf::Loss loss = cf::LossAndGradient(ctx, model, batches, flags.job.communicator);

@@ -70,7 +70,7 @@ void AddChoice(CLI::App& app, const char* name, Value& value, const char* help,
                const std::map<std::string, Choice>& choices) {
   const auto set = [&value, choices](const std::string& text) { value = choices.at(text); };
   app.add_option_function<std::string>(name, set, help)
-      ->check(CLI::IsMember(choices))
+      ->transform(CLI::IsMember(choices, CLI::ignore_case))
       ->type_name("");
 }
 
@@ -99,11 +99,16 @@ void AddSeed(CLI::App& app, uint64_t& seed, const char* help) {
   AddCount(app, "--seed", seed, help, 0, std::numeric_limits<uint64_t>::max());
 }
 
-void AddType(CLI::App& app, const char* name, Flags& flags, const char* help) {
-  using Type = cf::ElementType;
-  AddChoice(
-      app, name, flags.type, help,
-      std::map<std::string, Type>{{"f32", Type::kF32}, {"bf16", Type::kBF16}, {"f16", Type::kF16}});
+template <class Type>
+void AddType(CLI::App& app, const char* name, std::optional<Type>& type, const char* help) {
+  std::map<std::string, Type> types;
+  for (const auto each : {cf::ElementType::kF32, cf::ElementType::kBF16, cf::ElementType::kF16})
+    types.emplace(cf::NameOf(each), each);
+  if constexpr (std::is_same_v<Type, cf::WeightType>) {
+    for (const auto each : {cf::BlockType::kQ8_0, cf::BlockType::kQ4_0})
+      types.emplace(cf::NameOf(each), each);
+  }
+  AddChoice(app, name, type, help, types);
 }
 
 void AddShared(CLI::App& app, Flags& flags) {
@@ -123,14 +128,28 @@ void AddShared(CLI::App& app, Flags& flags) {
   app.add_flag("--json", flags.json, "End the output with one line of JSON");
 }
 
-void AddModel(CLI::App& app, Flags& flags) {
-  AddPath(app, "--model", flags.job.model, "DIR", "A Hugging Face model folder")->required();
+void AddModelFiles(CLI::App& app, Flags& flags) {
+  AddPath(app, "--model", flags.job.model, "PATH", "A Hugging Face model folder, or a GGUF file")
+      ->required();
   AddPath(app, "--adapter", flags.job.adapter, "DIR", "A PEFT adapter folder for that model");
+}
+
+void AddMemoryLimit(CLI::App& app, Flags& flags) {
   const auto set_limit = [&flags](uint64_t mib) { flags.job.memory_limit = mib << 20; };
   app.add_option_function<uint64_t>("--memory-limit", set_limit,
                                     "Default: what the system has free")
       ->transform(Within<uint64_t>(0, 1'000'000'000))
       ->type_name("MIB");
+}
+
+void AddModel(CLI::App& app, Flags& flags) {
+  AddModelFiles(app, flags);
+  AddType(app, "--frozen-type", flags.job.frozen.type,
+          "Hold frozen weights in this type; default: as stored");
+  app.add_flag_callback(
+      "--no-mmap", [&flags] { flags.job.frozen.mapped = false; },
+      "Copy frozen weights, instead of leaving them in their file");
+  AddMemoryLimit(app, flags);
 }
 
 void AddData(CLI::App& app, cf::io::JobOptions& job, const char* length_help) {
@@ -244,17 +263,27 @@ void AddBench(CLI::App& app, Flags& flags) {
   app.add_flag("--profile", flags.profile, "Show the time and rate of each stage");
   app.add_flag("--decode", flags.decode,
                "Time cached decoding, a token a step, instead of training");
-  AddType(app, "--frozen-type", flags, "Hold frozen weights in this type; default: as stored");
   AddBackward(app, flags.job);
   AddLora(app, flags.job.lora);
 }
 
 void AddMerge(CLI::App& app, Flags& flags) {
-  AddModel(app, flags);
+  AddModelFiles(app, flags);
+  AddMemoryLimit(app, flags);
   app.get_option("--adapter")->required();
   AddPath(app, "--out", flags.job.out, "DIR", "For the merged model")->required();
-  AddType(app, "--type", flags, "Of all weights; default: f32 if adapted, else as stored");
+  AddType(app, "--type", flags.merged_type,
+          "Of all weights; default: f32 if adapted, else as stored");
   app.add_flag("--overwrite", flags.job.overwrite, "Replace an earlier result in --out");
+}
+
+void AddExport(CLI::App& app, Flags& flags) {
+  AddModelFiles(app, flags);
+  AddPath(app, "--out", flags.job.out, "FILE", "The GGUF file")->required();
+  AddType(app, "--type", flags.exported_type, "Of matrices; default: f16, or f32 for an adapter");
+  app.add_flag("--adapter-only", flags.adapter_only, "Write the adapter, for llama.cpp's --lora")
+      ->needs("--adapter");
+  app.add_flag("--overwrite", flags.job.overwrite, "Replace --out if it exists");
 }
 
 void NoteFlagsWithoutEffect(const CLI::App& command, Flags& flags) {
@@ -292,6 +321,7 @@ std::optional<int> ParseFlags(int argc, const char* const* argv, Flags& flags) {
   add("grad", Command::kGrad, AddGrad, "Write the gradient of that loss");
   add("generate", Command::kGenerate, AddGenerate, "Continue a prompt");
   add("merge", Command::kMerge, AddMerge, "Merge an adapter into its base model");
+  add("export", Command::kExport, AddExport, "Write a model or an adapter as GGUF, for llama.cpp");
   add("bench", Command::kBench, AddBench, "Time whole steps on random tokens");
   add("targets", Command::kTargets, nullptr, "List the SIMD targets that run here, best first");
 

@@ -17,7 +17,7 @@ namespace cli {
 
 namespace cf = contraflow;
 
-enum class Command : uint8_t { kTrain, kEval, kGrad, kGenerate, kBench, kMerge, kTargets };
+enum class Command : uint8_t { kTrain, kEval, kGrad, kGenerate, kBench, kMerge, kExport, kTargets };
 
 // Absent unless given, since generation_config.json may then have a say.
 struct SamplingFlags {
@@ -43,8 +43,11 @@ struct Flags {
   bool profile = false;
   bool decode = false;
 
-  std::vector<std::string> warnings;    // about flags that have no effect
-  std::optional<cf::ElementType> type;  // of merged weights, or of bench's frozen ones
+  std::optional<cf::ElementType> merged_type;
+  std::optional<cf::WeightType> exported_type;
+  bool adapter_only = false;
+
+  std::vector<std::string> warnings;  // about flags that have no effect
 };
 
 // Returns an exit status if the call was wrong or asked only for help.

@@ -39,7 +39,7 @@ inline cf::SamplingOptions ChooseSampling(const Flags& flags) {
 }
 
 inline Outcome Generate(cf::Context& ctx, const Flags& flags) {
-  cf::Model<> model = cf::io::LoadModel(flags.job.model, ForInference(flags));
+  cf::Model<> model = OpenModel(flags, ForInference(flags));
   const cf::io::Tokenizer tokenizer =
       cf::io::LoadTokenizer(flags.job.model, model.config().vocabulary, {flags.job.adapter});
   Warn(tokenizer.warnings());

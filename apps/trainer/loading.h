@@ -13,11 +13,18 @@
 
 namespace cli {
 
-// Frozen weights stay in their stored type. They are deferred, so that they can be sized first.
+// The weights are deferred, so that they can be sized first.
 inline cf::io::LoadOptions ForInference(const Flags& flags) {
   return {.model = {.precision = flags.job.precision, .weights = cf::InitialWeights::kDeferred},
           .freeze = {"*"},
-          .adapter = flags.job.adapter};
+          .adapter = flags.job.adapter,
+          .frozen = flags.job.frozen};
+}
+
+inline cf::Model<> OpenModel(const Flags& flags, const cf::io::LoadOptions& loading) {
+  cf::Model<> model = cf::io::LoadModel(flags.job.model, loading);
+  if (Leads(flags)) Warn(cf::detail::FrozenTypeWarnings(model, loading.frozen.type));
+  return model;
 }
 
 inline void LoadForInference(cf::AnyModel& model, const Flags& flags) {
@@ -30,7 +37,8 @@ inline cf::io::LoadOptions ForBackward(const Flags& flags) {
   const cf::io::JobOptions& job = flags.job;
   return {.model = {job.precision, job.recompute, job.lora, cf::InitialWeights::kDeferred},
           .freeze = job.freeze,
-          .adapter = job.adapter};
+          .adapter = job.adapter,
+          .frozen = job.frozen};
 }
 
 inline void WarnOfLostExamples(size_t cut, size_t skipped, size_t length) {

@@ -13,11 +13,13 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "bench.h"
 #include "contraflow/core/context.h"
 #include "contraflow/io/printable.h"
 #include "evaluate.h"
+#include "export.h"
 #include "flags.h"
 #include "generate.h"
 #include "merge.h"
@@ -62,6 +64,8 @@ Outcome Dispatch(const Flags& flags) {
       return Bench(ctx, flags);
     case Command::kMerge:
       return Merge(flags);
+    case Command::kExport:
+      return Export(ctx, flags);
     case Command::kTargets:
       break;
   }
@@ -103,6 +107,14 @@ void OccupyClosedStreams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) == -1 && open("/dev/null", O_RDWR) != stream) std::_Exit(kFailure);
   }
+}
+
+// Reading a mapped file past its end raises this signal. Every output is safe from a kill.
+void ReportShrunkenFile(int /*signal*/) {
+  constexpr std::string_view kMessage =
+      "contraflow: the file of the frozen weights has shrunk or become unreadable during the run\n";
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  std::_Exit(kFailure);
 }
 
 #ifdef CONTRAFLOW_WITH_MPI
@@ -150,5 +162,6 @@ int main(int argc, char** argv) {
 #ifdef SIGXFSZ
   std::signal(SIGXFSZ, SIG_IGN);  // the failed write then reports which file grew too large
 #endif
+  std::signal(SIGBUS, cli::ReportShrunkenFile);
   return cli::LaunchedRanks() != "1" ? cli::RunOnRanks(flags) : cli::Run(flags);
 }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
@@ -37,6 +38,11 @@ inline void Warn(std::string_view warning) {
 
 inline void Warn(std::span<const std::string> warnings) {
   for (const std::string& warning : warnings) Warn(warning);
+}
+
+inline Outcome Saved(const std::filesystem::path& out) {
+  std::printf("saved %s\n", cf::io::Printable(out.string()).c_str());
+  return {{{"out", out.string()}}};
 }
 
 inline size_t RanksHere(const Flags& flags) {

@@ -162,13 +162,18 @@ def lora(lab: Lab) -> Report:
     return Report(table([*header, "Our MiB", "PEFT's MiB"], rows), note)
 
 
-def lora_memory(lab: Lab) -> Report:
-    folder = lab.results / "bf16-checkpoint"
+def checkpoint(lab: Lab, workload: str) -> Path:
+    """A folder with random weights in bf16."""
+    workload = "gemma-nano" if lab.smoke else workload
+    folder = lab.results / workload
     if not (folder / "model.safetensors").exists():
-        workload = "gemma-nano" if lab.smoke else LORA_WORKLOAD
         shutil.copytree(WORKLOADS / workload, folder, dirs_exist_ok=True)
-        writer = lab.torch(lab.pythons[0], "")
-        writer.ask(f"Checkpoint/{folder}/1 0")
+        lab.torch(lab.pythons[0], "").ask(f"Checkpoint/{folder}/1 0")
+    return folder
+
+
+def lora_memory(lab: Lab) -> Report:
+    folder = checkpoint(lab, LORA_WORKLOAD)
     flags = ["--lora-rank", "8", "--recompute", "--precision", "bf16"]
     figures = json.loads(
         command_bench(lab, folder, *flags, "--steps", "1", "--json").splitlines()[-1]

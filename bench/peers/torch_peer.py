@@ -26,6 +26,18 @@ def random_model(folder: str) -> Any:
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
 
 
+def four_bit_model(folder: str, dtype: torch.dtype) -> Any:
+    """The folder's checkpoint as QLoRA holds it."""
+    import transformers
+
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+    )
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        folder, quantization_config=config, dtype=dtype, device_map="cpu"
+    )
+
+
 def compile_in_place(model: Any) -> None:
     # Where SLEEF is a library of its own, the compiler's test of vector code fails to link, and it
     # silently emits scalar loops. So make SLEEF visible, and have a failure raised instead.
@@ -36,12 +48,14 @@ def compile_in_place(model: Any) -> None:
 
 def training_step(job: Job) -> Call:
     bf16 = "bf16" in job.options
-    model = random_model(job.folder).train()
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    qlora = "qlora" in job.options
+    model = (four_bit_model(job.folder, dtype) if qlora else random_model(job.folder)).train()
     tokens = torch.randint(model.config.vocab_size, job.shape)
     if "lora" in job.options:
         import peft
 
-        base = model.to(torch.bfloat16) if bf16 else model
+        base = model if qlora else model.to(dtype)
         lora = peft.LoraConfig(r=int(job.options["lora"]), target_modules="all-linear")
         model = peft.get_peft_model(base, lora).get_base_model()
     if "torchao" in job.options:

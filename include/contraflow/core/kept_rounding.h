@@ -10,17 +10,9 @@
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/buffer.h"
+#include "contraflow/core/mapped_source.h"
 
 namespace contraflow::detail {
-
-class MappedSource {
- public:
-  virtual ~MappedSource() = default;
-
-  virtual void RequireUnchanged() const = 0;
-  // Takes dense elements out of memory until they are read again.
-  virtual void Evict(AnyConstView elements) const = 0;
-};
 
 // The first product that needs a form makes it. Until then its memory is untouched.
 struct KeptRounding {

@@ -20,6 +20,13 @@ inline constexpr size_t kMaxTensors = size_t{1} << 14;
 inline constexpr size_t kMaxShards = 512;
 inline constexpr size_t kMaxConfigBytes = size_t{1} << 20;
 
+// GGUF files. Their header holds the tokenizer; Gemma 3's has 7 MB.
+inline constexpr size_t kMaxGgufHeaderBytes = size_t{64} << 20;
+inline constexpr size_t kMaxGgufKeys = 4096;
+inline constexpr size_t kMaxGgufRank = 4;
+inline constexpr size_t kMaxGgufAlignment = size_t{1} << 20;
+inline constexpr size_t kMaxPieceBytes = 256;  // of a SentencePiece token that merges can make
+
 // Tokenizers. Gemma 3's file has 33 MB and 262,144 tokens.
 inline constexpr size_t kMaxTokenizerBytes = size_t{128} << 20;
 inline constexpr size_t kMaxTokenizerIds = size_t{1} << 22;

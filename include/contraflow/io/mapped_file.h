@@ -17,8 +17,9 @@
 #include <unistd.h>
 #endif
 
+#include "contraflow/core/buffer.h"
 #include "contraflow/core/error.h"
-#include "contraflow/core/kept_rounding.h"
+#include "contraflow/core/mapped_source.h"
 
 namespace contraflow::detail {
 
@@ -49,8 +50,8 @@ class MappedFile final : public MappedSource {
     Require(fstat(descriptor_, &now) == 0 && now.st_size == opened_.st_size &&
                 now.st_mtim.tv_sec == opened_.st_mtim.tv_sec &&
                 now.st_mtim.tv_nsec == opened_.st_mtim.tv_nsec,
-            path_, ": the file has been written to, and training in int8 still reads the frozen ",
-            "weights from it");
+            path_, ": the file has been written to, and the frozen weights are still read from ",
+            "it; load them again, or with --no-mmap");
   }
 
   // A read also brings in its neighbours, up to a huge page of them.

@@ -21,6 +21,7 @@
 #endif
 
 #include "contraflow/core/error.h"
+#include "contraflow/io/frozen_types.h"
 #include "contraflow/model/options.h"
 #include "contraflow/train/trainer.h"
 
@@ -139,24 +140,43 @@ inline std::string Describe(const TrainingMemory& memory) {
                         MiBText(memory.model.scratch + memory.network), ")");
 }
 
-// Refuses a run, none of which is allocated yet, that needs more than `limit` bytes or, without a
-// limit, more than is available. The advice is about the part that does not fit.
+}  // namespace io
+
+namespace detail {
+
+// The widest type of blocks that makes a run fit in `room`, or else what the narrowest would need.
+inline std::string BlockAdvice(const TrainingMemory& memory, const AnyModel& model, uint64_t room) {
+  const bool trains_all = memory.model.gradients != 0 && model.options().lora.rank == 0;
+  for (const BlockType type : {BlockType::kQ8_0, BlockType::kQ4_0}) {
+    const uint64_t weights = WeightBytesIn(model, type, /*freezes=*/trains_all);
+    // Adapters have a small state in place of the weights' own.
+    const uint64_t state = trains_all ? memory.model.gradients + memory.optimizer : 0;
+    const uint64_t total = memory.total() - memory.model.weights - state + weights;
+    if (weights >= memory.model.weights || (total > room && type != BlockType::kQ4_0)) continue;
+    return Concat("With ", trains_all ? "--lora-rank 8 and " : "", "--frozen-type ", NameOf(type),
+                  ", it would ", total > room ? "still need " : "fit: it would need ",
+                  trains_all ? "about " : "", MiBText(total), " MiB, of which the weights take ",
+                  MiBText(weights), ".\n");
+  }
+  return "";
+}
+
+// `model` may be null.
 inline void RequireRoom(const TrainingMemory& memory, const ModelOptions& options,
-                        std::optional<uint64_t> limit = {}, size_t sharers = 1) {
-  using detail::Concat;
-  using detail::MiBText;
-  const std::optional<MemoryRoom> room =
-      limit ? MemoryRoom{*limit, "--memory-limit"} : AvailableMemory(sharers);
+                        const AnyModel* model, std::optional<uint64_t> limit, size_t sharers) {
+  const std::optional<io::MemoryRoom> room =
+      limit ? io::MemoryRoom{*limit, "--memory-limit"} : io::AvailableMemory(sharers);
   if (!room || memory.total() <= room->bytes) return;
   const std::string leaves =
-      Concat(", and ", room->bound, " leaves ", MiBText(room->bytes), " MiB.\n");
+      Concat(", and ", room->bound, " leaves ", MiBText(room->bytes), " MiB.\n",
+             model != nullptr ? BlockAdvice(memory, *model, room->bytes) : "");
   if (memory.model.weights > room->bytes) {
     const bool widened = memory.model.gradients != 0 && options.lora.rank == 0;
-    detail::Fail("not enough memory: the weights alone need ", MiBText(memory.model.weights),
-                 " MiB", leaves, "Use a smaller model, or more memory.",
-                 widened ? " Trained weights are held in f32; with --lora-rank 8 they are frozen, "
-                           "and take half of that if they are stored in 16 bits."
-                         : "");
+    Fail("not enough memory: the weights alone need ", MiBText(memory.model.weights), " MiB",
+         leaves, "Use a smaller model, or more memory.",
+         widened ? " Trained weights are held in f32; with --lora-rank 8 they are frozen, "
+                   "and take half of that if they are stored in 16 bits."
+                 : "");
   }
   const std::string activations =
       Concat("Activations shrink with a smaller --batch (train's --accumulate makes up for it), ",
@@ -168,19 +188,35 @@ inline void RequireRoom(const TrainingMemory& memory, const ModelOptions& option
              "frozen weights also stay in their stored type.");
   const bool state_fits =
       memory.model.weights + memory.model.gradients + memory.optimizer <= room->bytes;
-  detail::Fail("not enough memory: this run needs ", Describe(memory), leaves,
-               state_fits ? Concat(activations, "\n", state)
-                          : Concat("It would not fit even without its activations. ", state, "\n",
-                                   activations));
+  Fail("not enough memory: this run needs ", io::Describe(memory), leaves,
+       state_fits
+           ? Concat(activations, "\n", state)
+           : Concat("It would not fit even without its activations. ", state, "\n", activations));
+}
+
+}  // namespace detail
+
+namespace io {
+
+// Refuses a run, none of which is allocated yet, that needs more than `limit` bytes or, without a
+// limit, more than is available. The advice is about the part that does not fit.
+inline void RequireRoom(const TrainingMemory& memory, const ModelOptions& options,
+                        std::optional<uint64_t> limit = {}, size_t sharers = 1) {
+  detail::RequireRoom(memory, options, nullptr, limit, sharers);
+}
+
+// The same, and it names the type of frozen weights with which the run would fit.
+inline void RequireRoom(const TrainingMemory& memory, const AnyModel& model,
+                        std::optional<uint64_t> limit = {}, size_t sharers = 1) {
+  detail::RequireRoom(memory, model.options(), &model, limit, sharers);
 }
 
 // The same for the deferred weights of a model that is not trained.
 inline void RequireRoomForWeights(const AnyModel& model, std::optional<uint64_t> limit = {},
                                   size_t sharers = 1) {
   TrainingMemory memory;
-  for (const Parameter& parameter : model.parameters())
-    memory.model.weights += parameter.value().bytes();
-  RequireRoom(memory, model.options(), limit, sharers);
+  for (const Parameter& parameter : model.parameters()) memory.model.weights += parameter.bytes();
+  RequireRoom(memory, model, limit, sharers);
 }
 
 }  // namespace io

@@ -40,10 +40,8 @@ inline void MergeAdapter(const MergeOptions& options) {
   LoadWeights(model, options.model, loading);
 
   for (const Parameter& parameter : model.parameters()) {
-    detail::Require(parameter.name().find(".lora_") == std::string::npos ||
-                        detail::CountNotFinite(parameter.value()) == 0,
-                    options.adapter, ": ", parameter.name(),
-                    " has values that are not finite, which would spoil the model");
+    if (parameter.name().find(".lora_") != std::string::npos)
+      detail::RequireFiniteAdapter(options.adapter, parameter.name(), parameter.value());
   }
 
   detail::OutputFolder out(options.out);

@@ -13,6 +13,7 @@
 #include "contraflow/io/output/contents.h"
 #include "contraflow/io/output/destination.h"
 #include "contraflow/io/output_file.h"
+#include "contraflow/io/parameter_source.h"
 #include "contraflow/io/printable.h"
 #include "contraflow/io/safetensors.h"
 #include "contraflow/io/utf8.h"
@@ -50,8 +51,8 @@ struct ParameterFileOptions {
   bool overwrite = false;
 };
 
-// Writes every parameter, frozen or not, in the type that it has. The file is replaced at once, or
-// stays as it was.
+// Writes every parameter, frozen or not, in the type that it has, or in f32 if it is quantised. The
+// file is replaced at once, or stays as it was.
 inline void SaveParameters(const Parameters& parameters, const std::filesystem::path& file,
                            const ParameterFileOptions& options = {}) {
   detail::Require(parameters.allocated(), "SaveParameters: the weights are not allocated");
@@ -61,7 +62,7 @@ inline void SaveParameters(const Parameters& parameters, const std::filesystem::
   for (const Parameter& parameter : parameters) {
     detail::Require(detail::ValidUtf8Prefix(parameter.name()) == parameter.name().size(),
                     "SaveParameters: the name ", detail::Quoted(parameter.name()), " is not UTF-8");
-    tensors.push_back(detail::WholeTensor(parameter.name(), parameter.value()));
+    tensors.push_back(detail::WholeParameter(parameter.name(), parameter));
   }
   detail::OutputFile out(file);
   detail::WriteSafetensors(
@@ -71,7 +72,8 @@ inline void SaveParameters(const Parameters& parameters, const std::filesystem::
 }
 
 // Fills every parameter, and allocates deferred ones. Each keeps its type, its multipliers and
-// whether it is frozen. A file with other names or shapes is refused before any value changes.
+// whether it is frozen. A file with other names or shapes is refused before any value changes, and
+// so is a quantised parameter.
 inline void LoadParameters(Parameters& parameters, const std::filesystem::path& file) {
   detail::SafetensorsReader reader(file);
   for (const Parameter& parameter : parameters) detail::RequireStoredInRange(reader, parameter);

@@ -84,7 +84,19 @@ void ForEachStoredPiece(View matrix, size_t transposed_blocks, ElementType type,
   }
 }
 
-// Loading has no Context, so this is plain code. Between equal types it keeps every bit.
+// Calls `function(first row, f32 buffer for some rows)` until it has covered `rows`. Each band but
+// the last has a multiple of `unit` rows.
+template <class Function>
+void ForEachBand(size_t rows, size_t cols, size_t unit, const Function& function) {
+  constexpr size_t kBandElements = size_t{1} << 18;
+  const size_t step = std::min(rows, RoundUp(DivideUp(kBandElements, cols + 1), unit));
+  const Buffer buffer(step * cols * sizeof(float));
+  for (size_t first = 0; first < rows; first += step)
+    function(first,
+             AnyView(buffer.data(), ElementType::kF32, std::min(step, rows - first), cols, cols));
+}
+
+// Between equal types it keeps every bit.
 inline void ConvertElements(AnyConstView from, AnyView to, bool transpose) {
   VisitElements(from.type(), from.data(), [&]<class From>(const From* /*first*/) {
     VisitElements(to.type(), to.data(), [&]<class To>(To* /*first*/) {
@@ -275,6 +287,8 @@ struct TensorToWrite {
   size_t transposed_blocks = 0;          // see ForEachStoredPiece
   // If set, it is given an f32 copy of `values` to change, and that is written.
   std::function<void(MatrixView<float>)> change = {};
+  // If set, it gives the values from a row on, and `values` has only their shape.
+  std::function<void(size_t first_row, AnyView rows)> expand = {};
 };
 
 // The matrix as it is.
@@ -318,15 +332,7 @@ inline bool Overflowed(AnyConstView values, AnyConstView stored) {
   return count != 0 && count > CountNotFinite(values);
 }
 
-inline void WriteTensorData(OutputFile& file, const TensorToWrite& tensor) {
-  AnyConstView values = tensor.values;
-  const Buffer copy(tensor.change ? values.size() * sizeof(float) : 0);
-  if (tensor.change) {
-    const AnyView wide(copy.data(), ElementType::kF32, values.rows(), values.cols(), values.cols());
-    ConvertElements(values, wide, false);
-    tensor.change(wide.As<float>());
-    values = wide;
-  }
+inline void WriteValues(OutputFile& file, const TensorToWrite& tensor, AnyConstView values) {
   const bool transposed = tensor.transposed_blocks != 0;
   if (tensor.type == values.type() && !transposed && values.dense()) {
     return file.Write(values.data(), values.bytes());
@@ -341,6 +347,22 @@ inline void WriteTensorData(OutputFile& file, const TensorToWrite& tensor) {
                        }
                        file.Write(stored.data(), stored.bytes());
                      });
+}
+
+inline void WriteTensorData(OutputFile& file, const TensorToWrite& tensor) {
+  if (!tensor.change && !tensor.expand) return WriteValues(file, tensor, tensor.values);
+  const size_t rows = tensor.values.rows();
+  const bool needs_whole = tensor.change || tensor.transposed_blocks != 0;
+  ForEachBand(rows, tensor.values.cols(), needs_whole ? std::max<size_t>(rows, 1) : 1,
+              [&](size_t first_row, AnyView band) {
+                if (tensor.expand) {
+                  tensor.expand(first_row, band);
+                } else {
+                  ConvertElements(tensor.values, band, false);
+                }
+                if (tensor.change) tensor.change(band.As<float>());
+                WriteValues(file, tensor, band);
+              });
 }
 
 // The caller commits `file`.

@@ -84,10 +84,10 @@ inline void SaveGradients(const AnyModel& model, const Loss& loss,
     const detail::ParameterOwner owner = owners(parameter.name());
     detail::TensorToWrite tensor =
         owner == detail::ParameterOwner::kUser
-            ? detail::WholeTensor(parameter.name(), parameter.value())
+            ? detail::WholeParameter(parameter.name(), parameter)
             : detail::ToWrite(owner == detail::ParameterOwner::kBase ? names.InCheckpoint(parameter)
                                                                      : names.InAdapter(parameter),
-                              parameter.value());
+                              parameter);
     tensor.change = [sums = parameter.gradient(), tokens](MatrixView<float> means) {
       for (size_t i = 0; i < means.rows() * means.cols(); ++i) {
         means.data()[i] = sums.empty() ? 0 : sums[i] / tokens;

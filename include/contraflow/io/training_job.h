@@ -131,12 +131,15 @@ class TrainingJob {
             .freeze = options_.freeze,
             .adapter = options_.adapter,
             .allow_random_weights = true,
-            .rules = rules_};
+            .rules = rules_,
+            .frozen = options_.frozen};
   }
 
   // What would fail after the last step fails now.
   void CheckWhatWillBeSaved() {
-    plan_.random_weights = !detail::WeightFiles(options_.model).present();
+    plan_.random_weights = !detail::HasWeights(options_.model);
+    for (std::string& warning : detail::FrozenTypeWarnings(model_, options_.frozen.type))
+      plan_.warnings.push_back(std::move(warning));
     if (rules_ != kLatestRules) {
       plan_.warnings.push_back(
           detail::Concat("this run began under version ", static_cast<int>(rules_),
@@ -154,7 +157,7 @@ class TrainingJob {
         !loses_base || rules_ == Rules::kVersion1, options_.model,
         ": the folder has no weights, so an adapter would be trained for a random model ",
         "that is never saved; add its model.safetensors, or train without LoRA");
-    if (leads()) detail::CarriedFiles(*detail::OriginAccess::Of(model_)).contents();
+    if (leads()) detail::CarriedFiles(*detail::OriginAccess::Of(model_), adapter).contents();
   }
 
   TrainerOptions Training() {
@@ -217,7 +220,7 @@ class TrainingJob {
     plan_.memory = Trainer::PlanMemory(ctx_, model_, data_->training, Training());
     const size_t sharers =
         options_.communicator != nullptr ? options_.communicator->ranks_here() : 1;
-    RequireRoom(plan_.memory, model_.options(), options_.memory_limit, sharers);
+    RequireRoom(plan_.memory, model_, options_.memory_limit, sharers);
   }
 
   // Beyond what a checkpoint learns from the trainer.
@@ -225,7 +228,8 @@ class TrainingJob {
     std::map<std::string, std::string> settings = {
         {"batch", detail::ExactText(options_.batch)},
         {"seq", detail::ExactText(plan_.length)},
-        {"append-eos", options_.append_end_token ? "on" : "off"}};
+        {"append-eos", options_.append_end_token ? "on" : "off"},
+        {"frozen-type", options_.frozen.type ? NameOf(*options_.frozen.type) : "as stored"}};
     const auto origin = detail::OriginAccess::Of(model_);
     for (const auto& item : origin->description.json.items()) {
       settings["config.json's " + item.key()] = item.value().dump();

@@ -13,11 +13,14 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <variant>
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/buffer.h"
 #include "contraflow/core/gradient.h"
 #include "contraflow/core/kept_rounding.h"
+#include "contraflow/core/mapped_source.h"
+#include "contraflow/core/quantized.h"
 #include "contraflow/core/random.h"
 #include "contraflow/core/unreachable.h"
 #include "contraflow/core/weights.h"
@@ -70,13 +73,14 @@ constexpr std::optional<float> OverflowLimit(ElementType type) {
 }
 
 // Refuses finite values that `type` would round to infinity.
-inline void RequireInRange(const std::string& name, AnyConstView values, ElementType type) {
+inline void RequireInRange(const std::string& name, const Weights& values, ElementType type) {
   const std::optional<float> limit = OverflowLimit(type);
-  if (!limit) return;
-  for (size_t i = 0; i < values.size(); ++i) {
-    const float value = values.Get(0, i);
-    Require(std::abs(value) < *limit || !IsFinite(value), "parameter ", name,
-            " cannot be stored in ", NameOf(type), ": the value ", value, " is too large");
+  for (size_t row = 0; limit && row < values.rows(); ++row) {
+    for (size_t col = 0; col < values.cols(); ++col) {
+      const float value = values.Get(row, col);
+      Require(std::abs(value) < *limit || !IsFinite(value), "parameter ", name,
+              " cannot be stored in ", NameOf(type), ": the value ", value, " is too large");
+    }
   }
 }
 
@@ -97,21 +101,25 @@ class Parameter {
   void set_learning_rate_multiplier(float value) { spec_.learning_rate_multiplier = value; }
   void set_decay_multiplier(float value) { spec_.decay_multiplier = value; }
 
-  // Dense. Always f32 unless frozen. A view that can write must not point at borrowed memory, so
-  // the first form copies that; to read without a copy, use the second form or weights().
+  // How the value is held: always in f32 unless frozen.
+  WeightType type() const { return type_; }
+  bool quantized() const { return detail::InBlocks(type_); }
+  size_t bytes() const { return rows() * detail::RowBytes(type_, cols()); }
+
+  // Dense. A view that can write must not point at borrowed memory, so the first form copies that;
+  // to read without a copy, use the second form or weights(). Both refuse a quantised value.
   AnyView value() {
+    const ElementType type = element_type();
     if (borrowed()) CopyBorrowed();
-    return {value_.data, type_, rows(), cols(), cols()};
+    return {value_.data, type, rows(), cols(), cols()};
   }
-  AnyConstView value() const {
-    if (mapped()) roundings_->for_y.source->RequireUnchanged();
-    return {borrowed() ? borrowed_ : value_.data, type_, rows(), cols(), cols()};
-  }
+  AnyConstView value() const { return {data(), element_type(), rows(), cols(), cols()}; }
 
   // The value as products and lookups read it. This never copies.
   Weights weights() const {
+    if (quantized()) return QuantizedView(data(), std::get<BlockType>(type_), rows(), cols());
     Weights weights = value();
-    if (mapped()) detail::WeightsAccess::Keep(weights, *roundings_);
+    if (borrowed() && roundings_ != nullptr) detail::WeightsAccess::Keep(weights, *roundings_);
     return weights;
   }
 
@@ -119,41 +127,40 @@ class Parameter {
   // and have its shape. They are only ever read: whatever changes the value takes a copy first.
   // `owner` keeps them alive, and may be null if they outlive the parameter.
   void Borrow(AnyConstView elements, std::shared_ptr<const void> owner) {
-    RequireBorrowable(elements);
-    ++updates_;
-    value_ = {};
-    type_ = elements.type();
-    borrowed_ = elements.empty() ? nullptr : elements.data();
-    lender_ = std::move(owner);
-    roundings_ = nullptr;
-    Freeze();
+    RequireBorrowable(elements.data(), elements.rows(), elements.cols());
+    RequireOfLoan(elements.empty() || elements.dense(), "there are gaps between their rows");
+    RequireOfLoan(reinterpret_cast<uintptr_t>(elements.data()) % SizeOf(elements.type()) == 0,
+                  "they are not aligned for ", NameOf(elements.type()));
+    TakeLoan(elements.data(), elements.type(), std::move(owner));
+  }
+  void Borrow(const QuantizedView& blocks, std::shared_ptr<const void> owner) {
+    RequireBorrowable(blocks.data(), blocks.rows(), blocks.cols());
+    TakeLoan(blocks.data(), blocks.type(), std::move(owner));
   }
   bool borrowed() const { return borrowed_ != nullptr; }
 
   // Depends on the seed and the name alone.
   void Initialize(uint64_t seed) {
     detail::Require(allocated(), "parameter ", name(), " is not allocated yet");
-    const Random random = Random(seed).Fork(name());
-    const Initializer& start = spec_.initializer;
-    const AnyView values = value();
-    for (size_t i = 0; i < size(); ++i) {
-      float x = start.mean;
-      if (start.deviation != 0) x += start.deviation * random.Normal(i);
-      if (start.spread != 0)
-        x += start.spread * static_cast<float>(2 * random.Uniform(size() + i) - 1);
-      values.Set(0, i, x);
-    }
+    Draw(seed, 0, value());
   }
 
   // A frozen parameter has no gradient, and may be stored in a narrower type. A value that is too
-  // large for that type is refused.
+  // large for that type is refused. A quantised one is expanded, as it is by Unfreeze.
   bool frozen() const { return frozen_; }
-  void Freeze() { Freeze(type_); }
-  void Freeze(ElementType type) {
-    Convert(type);
+  void Freeze() {
     frozen_ = true;
     has_gradient_ = false;
     gradient_ = {};
+  }
+  void Freeze(ElementType type) {
+    Convert(type);
+    Freeze();
+  }
+  // Makes `blocks` the value: parameter.Freeze(Quantize(ctx, parameter.weights(), type)).
+  void Freeze(QuantizedMatrix blocks) {
+    const auto owner = std::make_shared<const QuantizedMatrix>(std::move(blocks));
+    Borrow(owner->view(), owner);
   }
   void Unfreeze() {
     Convert(ElementType::kF32);
@@ -189,7 +196,31 @@ class Parameter {
   friend class Parameters;
   friend detail::ParameterAccess;
 
-  bool mapped() const { return borrowed() && roundings_ != nullptr; }
+  const std::byte* data() const {
+    if (borrowed() && file_ != nullptr) file_->RequireUnchanged();
+    return borrowed() ? borrowed_ : value_.data;
+  }
+
+  ElementType element_type() const {
+    detail::Require(!quantized(), "parameter ", name(), " is held in ", NameOf(type_),
+                    " blocks; weights() reads them, and Freeze(ElementType::kF32) expands them");
+    return std::get<ElementType>(type_);
+  }
+
+  // The starting values of dense rows, from `first_row` on.
+  void Draw(uint64_t seed, size_t first_row, AnyView to) const {
+    const Random random = Random(seed).Fork(name());
+    const Initializer& start = spec_.initializer;
+    for (size_t i = 0; i < to.size(); ++i) {
+      const size_t index = first_row * cols() + i;
+      float x = start.mean;
+      if (start.deviation != 0) x += start.deviation * random.Normal(index);
+      if (start.spread != 0)
+        x += start.spread * static_cast<float>(2 * random.Uniform(size() + index) - 1);
+      to.Set(0, i, x);
+    }
+  }
+
   bool allocated() const { return value_.block != nullptr || borrowed() || size() == 0; }
 
   bool starts_at_zero() const {
@@ -206,22 +237,29 @@ class Parameter {
     return {reinterpret_cast<float*>(gradient_.data), has_gradient_ ? size() : 0};
   }
 
-  void RequireBorrowable(AnyConstView elements) const {
-    const auto require = [this](bool condition, const auto&... cause) {
-      detail::Require(condition, "parameter ", name(), " cannot borrow these elements: ", cause...);
-    };
-    require(elements.rows() == rows() && elements.cols() == cols(), "they are [", elements.rows(),
-            ", ", elements.cols(), "], not [", rows(), ", ", cols(), "]");
-    if (elements.empty()) return;
-    const std::byte* first = elements.data();
-    require(first != nullptr, "they have no memory");
-    require(elements.dense(), "there are gaps between their rows");
-    require(reinterpret_cast<uintptr_t>(first) % SizeOf(elements.type()) == 0,
-            "they are not aligned for ", NameOf(elements.type()));
+  void RequireOfLoan(bool condition, const auto&... cause) const {
+    detail::Require(condition, "parameter ", name(), " cannot borrow these elements: ", cause...);
+  }
+
+  void RequireBorrowable(const std::byte* first, size_t their_rows, size_t their_cols) const {
+    RequireOfLoan(their_rows == rows() && their_cols == cols(), "they are [", their_rows, ", ",
+                  their_cols, "], not [", rows(), ", ", cols(), "]");
+    if (size() == 0) return;
+    RequireOfLoan(first != nullptr, "they have no memory");
     const std::less<> before;
-    require(!value_.block || before(first, value_.data) ||
-                !before(first, value_.data + value().bytes()),
-            "they are its own");
+    RequireOfLoan(
+        !value_.block || before(first, value_.data) || !before(first, value_.data + bytes()),
+        "they are its own");
+  }
+
+  void TakeLoan(const std::byte* first, WeightType type, std::shared_ptr<const void> owner) {
+    ReturnBorrowed();
+    ++updates_;
+    value_ = {};
+    type_ = type;
+    borrowed_ = size() == 0 ? nullptr : first;
+    lender_ = std::move(owner);
+    Freeze();
   }
 
   // The lender stays, so that a mere call of value() leaves earlier views valid.
@@ -234,16 +272,19 @@ class Parameter {
   void ReturnBorrowed() {
     borrowed_ = nullptr;
     lender_ = nullptr;
+    file_ = nullptr;
     roundings_ = nullptr;
   }
 
   void Convert(ElementType type) {
-    if (allocated() && type != type_) {
+    if (allocated() && WeightType(type) != type_) {
       detail::Storage converted(size() * SizeOf(type));
-      const AnyConstView from = std::as_const(*this).value();
+      const Weights from = weights();
       const AnyView to(converted.data, type, rows(), cols(), cols());
       detail::RequireInRange(name(), from, type);
-      for (size_t i = 0; i < size(); ++i) to.Set(0, i, from.Get(0, i));
+      for (size_t row = 0; row < rows(); ++row) {
+        for (size_t col = 0; col < cols(); ++col) to.Set(row, col, from.Get(row, col));
+      }
       value_ = std::move(converted);
       ++updates_;
       ReturnBorrowed();
@@ -252,7 +293,7 @@ class Parameter {
   }
 
   ParameterSpec spec_;
-  ElementType type_ = ElementType::kF32;
+  WeightType type_ = ElementType::kF32;
   bool frozen_ = false;
   bool has_gradient_ = false;
   bool reattachable_ = false;
@@ -261,7 +302,8 @@ class Parameter {
   detail::Storage value_;  // empty while the value is borrowed
   const std::byte* borrowed_ = nullptr;
   std::shared_ptr<const void> lender_;
-  std::shared_ptr<detail::KeptRoundings> roundings_;  // of a value borrowed from a mapped file
+  std::shared_ptr<const detail::MappedSource> file_;  // the lender, if it is a mapped file
+  std::shared_ptr<detail::KeptRoundings> roundings_;  // only of a value in such a file
   detail::Storage gradient_;
 };
 
@@ -275,15 +317,38 @@ struct detail::ParameterAccess {
   static uint64_t updates(const Parameter& parameter) { return parameter.updates_; }
   static void CountUpdate(Parameter& parameter) { ++parameter.updates_; }
 
-  static bool mapped(const Parameter& parameter) { return parameter.mapped(); }
-  static void BorrowMapped(Parameter& parameter, AnyConstView elements,
-                           std::shared_ptr<KeptRoundings> roundings) {
-    parameter.Borrow(elements, nullptr);
+  static void BorrowMapped(Parameter& parameter, const std::byte* first,
+                           std::shared_ptr<const MappedSource> file) {
+    parameter.TakeLoan(first, parameter.type_, nullptr);
+    parameter.file_ = std::move(file);
+  }
+  static void KeepRoundings(Parameter& parameter, std::shared_ptr<KeptRoundings> roundings) {
     parameter.roundings_ = std::move(roundings);
   }
 
-  static void Allocate(Parameter& parameter) {
-    parameter.value_ = Storage(parameter.value().bytes());
+  // Freezes it and drops its value, which is about to be read in `type`.
+  static void Reformat(Parameter& parameter, WeightType type) {
+    const bool allocated = parameter.allocated();
+    parameter.type_ = type;
+    parameter.borrowed_ = nullptr;
+    parameter.value_ = {};
+    ++parameter.updates_;
+    parameter.Freeze();
+    if (!allocated) return;
+    Allocate(parameter);
+    std::ranges::fill(own_bytes(parameter), std::byte{0});
+  }
+
+  static void Allocate(Parameter& parameter) { parameter.value_ = Storage(parameter.bytes()); }
+  static std::span<std::byte> own_bytes(Parameter& parameter) {
+    return {parameter.value_.data, parameter.bytes()};
+  }
+  static std::span<const std::byte> bytes(const Parameter& parameter) {
+    return {parameter.data(), parameter.bytes()};
+  }
+
+  static void Draw(const Parameter& parameter, uint64_t seed, size_t first_row, AnyView rows) {
+    parameter.Draw(seed, first_row, rows);
   }
 };
 

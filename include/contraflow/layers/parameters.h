@@ -100,11 +100,12 @@ class Parameters {
 
   void Allocate() {
     const detail::Buffer* fresh = Provide(&Parameter::value_, [](const Parameter& parameter) {
-      return parameter.borrowed() ? 0 : parameter.value().bytes();
+      return parameter.borrowed() ? 0 : parameter.bytes();
     });
     for (Parameter& parameter : list_) {
       const bool is_fresh = fresh != nullptr && parameter.value_.block.get() == fresh;
-      if (is_fresh && !parameter.starts_at_zero()) detail::MarkValueUnwritten(parameter.value());
+      if (is_fresh && !parameter.starts_at_zero() && !parameter.quantized())
+        detail::MarkValueUnwritten(parameter.value());
     }
     deferred_ = false;
   }

@@ -44,7 +44,7 @@ class Embedder {
     } else {
       Copy(pass.ctx, *given, x);
     }
-    if (positions_ != nullptr) AddPositions(pass.ctx, ValueOf(positions_), pass.positions, x);
+    if (positions_ != nullptr) AddPositions(pass.ctx, positions_->weights(), pass.positions, x);
     const DropoutMask mask = dropout_.mask(pass.dropout);
     if (mask.rate != 0) Dropout(pass.ctx, mask, x, x);
   }

@@ -137,7 +137,7 @@ class Transformer {
     MemoryPlan plan = {.activations = needs.kept + needs.passing + needs.temporaries,
                        .scratch = needs.scratch.shared + needs.scratch.per_worker * ctx.threads()};
     for (const Parameter& parameter : parameters_) {
-      plan.weights += parameter.value().bytes();
+      plan.weights += parameter.bytes();
       plan.gradients += parameter.frozen() ? 0 : parameter.size() * sizeof(float);
     }
     return plan;

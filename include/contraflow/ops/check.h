@@ -43,12 +43,14 @@ namespace contraflow::detail {
 // An argument of an op, with its name for messages. A skipped gradient is absent, and passes.
 struct Argument {
   Argument(const char* label, AnyConstView elements) : name(label), view(elements) {}
-  template <std::same_as<Weights> W>
-  Argument(const char* label, const W& weights)
-      : name(label),
-        view(weights.stored()),
-        scales(weights.row_scales()),
-        transposed(weights.layout() == WeightsLayout::kTransposed) {}
+  template <WeightInput W>
+  requires(!Input<W>) Argument(const char* label, const W& matrix) : name(label) {
+    const Weights& weights = matrix;
+    view = WeightsAccess::memory(weights);
+    scales = weights.row_scales();
+    rows_ = weights.rows();
+    cols_ = weights.cols();
+  }
   template <size_t kRows, size_t kCols>
   Argument(const char* label, const Gradient<kRows, kCols>& gradient)
       : name(label),
@@ -56,16 +58,18 @@ struct Argument {
         absent(!gradient.wanted()) {}
 
   // The shape that the op sees.
-  size_t rows() const { return transposed ? view.cols() : view.rows(); }
-  size_t cols() const { return transposed ? view.rows() : view.cols(); }
+  size_t rows() const { return rows_; }
+  size_t cols() const { return cols_; }
 
   std::string Describe() const { return Concat(name, " is [", rows(), ", ", cols(), "]"); }
 
   const char* name;
   AnyConstView view;  // as stored
   std::span<const float> scales;
-  bool transposed = false;
   bool absent = false;
+
+ private:
+  size_t rows_ = view.rows(), cols_ = view.cols();
 };
 
 template <class T>

@@ -25,6 +25,7 @@
 #include "contraflow/ops/own_op.h"
 #include "contraflow/ops/pair_losses.h"
 #include "contraflow/ops/projections.h"
+#include "contraflow/ops/quantize.h"
 #include "contraflow/ops/rg_lru.h"
 #include "contraflow/ops/rms_norm.h"
 #include "contraflow/ops/rope.h"

@@ -13,6 +13,7 @@
 #include "contraflow/simd/attention/additive_attention-inl.h"
 #include "contraflow/simd/attention/attention-inl.h"
 #include "contraflow/simd/attention/attention_slices-inl.h"
+#include "contraflow/simd/blocks/quantize-inl.h"
 #include "contraflow/simd/products/head-inl.h"
 #include "contraflow/simd/products/int8_products-inl.h"
 #include "contraflow/simd/products/products-inl.h"

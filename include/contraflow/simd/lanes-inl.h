@@ -30,6 +30,15 @@ using LaneType = std::conditional_t<std::is_same_v<T, bf16>, hwy::bfloat16_t,
 inline constexpr bool kEmulatesF16 = HWY_TARGET > HWY_AVX2 &&
                                      (HWY_TARGET & (HWY_ALL_NEON | HWY_ALL_SVE)) == 0;
 
+template <class D, class Halves>
+HWY_INLINE hn::Vec<D> WidenF16(D d, Halves halves) {
+  const auto wide = hn::PromoteTo(d, halves);
+  if constexpr (!kEmulatesF16) return wide;
+  // The emulation takes the exponent of infinities and NaNs for 2^16.
+  const auto exponent = hn::BitCast(d, hn::Set(hn::RebindToSigned<D>(), 0x7F800000));
+  return hn::IfThenElse(hn::Ge(hn::Abs(wide), hn::Set(d, 65536)), hn::Or(wide, exponent), wide);
+}
+
 // The lanes from element `at` on. In a tail only `count` exist, and the others load as zero.
 template <class D, bool kTail>
 struct Lanes {
@@ -42,12 +51,8 @@ struct Lanes {
       return raw;
     } else if constexpr (std::is_same_v<T, uint8_t>) {
       return hn::ConvertTo(D(), hn::PromoteTo(hn::RebindToSigned<D>(), raw));
-    } else if constexpr (std::is_same_v<T, f16> && kEmulatesF16) {
-      // The emulation takes the exponent of infinities and NaNs for 2^16.
-      const auto wide = hn::PromoteTo(D(), raw);
-      const auto exponent = hn::BitCast(D(), hn::Set(hn::RebindToSigned<D>(), 0x7F800000));
-      return hn::IfThenElse(hn::Ge(hn::Abs(wide), hn::Set(D(), 65536)), hn::Or(wide, exponent),
-                            wide);
+    } else if constexpr (std::is_same_v<T, f16>) {
+      return WidenF16(D(), raw);
     } else {
       return hn::PromoteTo(D(), raw);
     }

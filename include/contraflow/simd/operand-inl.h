@@ -13,6 +13,7 @@
 
 #include "contraflow/core/unreachable.h"
 #include "contraflow/simd/args/operand.h"
+#include "contraflow/simd/blocks/expand-inl.h"
 #include "contraflow/simd/rows/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,7 +22,8 @@ CONTRAFLOW_BEGIN_KERNELS
 // Unchecked.
 inline StoredMatrix Part(const StoredMatrix& whole, Range rows, Range cols) {
   StoredMatrix part = whole;
-  part.elements = Part(whole.elements, rows, cols);
+  part.elements = Part(whole.elements, rows, whole.blocks ? Range{0, cols.size()} : cols);
+  if (whole.blocks) part.first_col += cols.begin;
   if (part.row_scales != nullptr) part.row_scales += rows.begin;
   if (part.column_scales != nullptr) part.column_scales += cols.begin;
   return part;
@@ -41,7 +43,7 @@ inline bool NeedsExpanding(const StoredMatrix& stored) {
     case ElementType::kF32:
     case ElementType::kBF16:
     case ElementType::kF16:
-      return stored.row_scales != nullptr || stored.column_scales != nullptr;
+      return stored.blocks || stored.row_scales != nullptr || stored.column_scales != nullptr;
   }
   Unreachable();
 }
@@ -49,6 +51,7 @@ inline bool NeedsExpanding(const StoredMatrix& stored) {
 // Writes the values of `stored` to `to`, row after row.
 template <class D>
 HWY_NOINLINE void Expand(D d, const StoredMatrix& stored, float* to) {
+  if (stored.blocks) return ExpandBlocks(d, stored, to);
   const size_t cols = stored.elements.cols();
   for (size_t row = 0; row < stored.elements.rows(); ++row, to += cols) {
     Widen(d, stored.elements, {.row = row, .col = 0, .size = cols}, to);

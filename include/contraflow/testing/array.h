@@ -11,6 +11,7 @@
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/error.h"
 #include "contraflow/core/random.h"
+#include "contraflow/core/weights.h"
 
 namespace contraflow::testing {
 
@@ -32,13 +33,13 @@ class Array {
                     " values do not fill [", rows, ", ", cols, "]");
   }
 
-  // A copy of a Tensor, a View or an AnyView.
-  template <Input Source>
+  // A copy of a Tensor, a View or an AnyView, or of the values of any weights.
+  template <WeightInput Source>
   Array(const Source& source)  // NOLINT(google-explicit-constructor): nothing is lost
       : Array(source.rows(), source.cols()) {
-    const AnyConstView view = source;
+    const Weights values = source;
     for (size_t row = 0; row < rows_; ++row) {
-      for (size_t col = 0; col < cols_; ++col) (*this)(row, col) = view.Get(row, col);
+      for (size_t col = 0; col < cols_; ++col) (*this)(row, col) = values.Get(row, col);
     }
   }
 

@@ -46,7 +46,7 @@ GradientReport CheckParameters(const Function& loss, const Parameters& parameter
                                const CheckOptions& options = {}) {
   detail::RequireSomeTrained(parameters);
   std::vector<Array<double>> point;
-  for (const Parameter& parameter : parameters) point.emplace_back(parameter.value());
+  for (const Parameter& parameter : parameters) point.emplace_back(parameter.weights());
   const auto of_list = [&]<class T>(const std::vector<Array<T>>& arrays) {
     NamedArrays<T> named;
     for (size_t i = 0; i < arrays.size(); ++i) named[parameters[i].name()] = arrays[i];

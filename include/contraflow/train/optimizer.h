@@ -164,9 +164,10 @@ class Optimizer {
     slots_.clear();
     for (size_t i = 0; i < parameters_.size(); ++i) {
       Parameter& parameter = parameters_[i];
-      // A frozen parameter shapes the gradients of the others. A borrowed one came with its value,
-      // and must be neither copied nor brought into memory.
-      if (parameter.has_gradient() || (parameter.frozen() && !parameter.borrowed())) {
+      // A frozen parameter shapes the gradients of the others. A borrowed or quantised one came
+      // with its value, and must be neither copied nor brought into memory.
+      if (parameter.has_gradient() ||
+          (parameter.frozen() && !parameter.borrowed() && !parameter.quantized())) {
         detail::Require(!detail::IsUnwrittenValue(parameter.value()),
                         "Optimizer: ", parameter.name(),
                         " was never initialised or loaded; call Initialize first");

@@ -36,6 +36,12 @@ inline NameSet AdaptedLayers(const AnyModel& model) {
   return layers;
 }
 
+inline void RequireFiniteAdapter(const std::filesystem::path& folder, const std::string& name,
+                                 AnyConstView values) {
+  Require(CountNotFinite(values) == 0, folder, ": ", name,
+          " has values that are not finite, which would spoil the model");
+}
+
 inline NameSet LinearLayers(const Config& config) {
   return AdaptedLayers(Outline(config, {.lora = {.rank = 1, .targets = {"*"}}}));
 }

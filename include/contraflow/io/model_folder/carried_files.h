@@ -22,7 +22,8 @@ namespace contraflow::detail {
 
 class CarriedFiles {
  public:
-  explicit CarriedFiles(const Origin& origin) : contents_(origin.TextFileContents()) {
+  CarriedFiles(const Origin& origin, bool for_adapter)
+      : contents_(origin.TextFileContents(for_adapter)) {
     const Json& config = origin.description.json;
     Json generation = Parsed(kGenerationFile);
     const std::vector<Token> of_config = EndTokensIn(config, std::string(kConfigFile));

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "contraflow/io/gguf/format.h"
 #include "contraflow/io/json.h"
 #include "contraflow/io/model_folder/config_fields.h"
 #include "contraflow/io/model_folder/families.h"
@@ -355,6 +356,10 @@ inline ModelDescription ReadDescription(const std::filesystem::path& folder,
   const std::filesystem::path path = folder / kConfigFile;
   Require(FileExists(path) || !FileExists(folder / kAdapterConfigFile), folder,
           ": this is an adapter folder; load its base model, and give this as the adapter");
+  for (const std::string& name : FileExists(path) ? NameSet() : FileNames(folder)) {
+    Require(!HasGgufEnding(name), folder, ": it has no ", kConfigFile,
+            "; to use a GGUF file such as ", Quoted(name), ", give that file as the model");
+  }
   return DescribeModel(ReadJson(path, kMaxConfigBytes), path.string(), rules);
 }
 

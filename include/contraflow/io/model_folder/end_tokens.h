@@ -38,12 +38,11 @@ inline void PutFirst(Token named, std::vector<Token>& ends) {
 }
 
 inline std::vector<Token> StatedEndTokens(const TextFiles& files) {
-  for (const std::filesystem::path& path :
-       {files.Find(kGenerationFile), files.model() / kConfigFile}) {
-    std::vector<Token> ids = EndTokensIn(ReadOptionalJson(path, kMaxConfigBytes), path.string());
-    if (!ids.empty()) return ids;
-  }
-  return {};
+  std::vector<Token> ids = EndTokensIn(files.Read(kGenerationFile, kMaxConfigBytes),
+                                       files.Find(kGenerationFile).string());
+  if (!ids.empty()) return ids;
+  const std::filesystem::path config = files.model() / kConfigFile;
+  return EndTokensIn(ReadOptionalJson(config, kMaxConfigBytes), config.string());
 }
 
 // What transformers assumes of a config.json that leaves the key out.

@@ -8,18 +8,19 @@
 #include <cmath>
 #include <deque>
 #include <filesystem>
-#include <functional>
-#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "contraflow/io/frozen_types.h"
+#include "contraflow/io/load_options.h"
 #include "contraflow/io/model_folder/adapter.h"
-#include "contraflow/io/model_folder/config_reader.h"
 #include "contraflow/io/model_folder/mapped_weights.h"
 #include "contraflow/io/model_folder/origin.h"
+#include "contraflow/io/model_folder/stored_model.h"
 #include "contraflow/io/model_folder/tensor_names.h"
 #include "contraflow/io/model_folder/user_parameters.h"
 #include "contraflow/io/model_folder/weight_files.h"
@@ -29,26 +30,78 @@ namespace contraflow::detail {
 
 class Loader {
  public:
-  // `adapter` may be empty.
-  Loader(const std::filesystem::path& folder, const std::filesystem::path& adapter,
-         bool allow_random_weights, io::Rules rules)
+  Loader(const std::filesystem::path& folder, const io::LoadOptions& options)
       : folder_(folder),
-        rules_(rules),
-        description_(ReadDescription(folder, rules)),
-        names_(*description_.family, config()),
-        weights_(folder),
-        text_files_(folder, adapter, rules) {
-    if (!weights_.present()) {
+        options_(options),
+        stored_(folder, options.rules),
+        names_(*description().family, config()),
+        text_files_(folder, options.adapter, options.rules) {
+    if (!stored_.has_weights()) {
       RefuseOtherWeights(folder, kWeightsFile);
-      Require(allow_random_weights, folder / kWeightsFile,
+      Require(options.allow_random_weights, folder / kWeightsFile,
               ": no such file; the folder has no weights");
     }
     OpenUserParameters(folder);
-    if (!adapter.empty()) OpenAdapter(adapter);
+    if (!options.adapter.empty()) OpenAdapter(options.adapter);
   }
 
-  const Config& config() const { return description_.config; }
+  const ModelDescription& description() const { return stored_.description(); }
+  const Config& config() const { return description().config; }
+  const TextFiles& text_files() const { return text_files_; }
+  // After Prepare.
+  const ParameterSources& sources() const { return sources_; }
 
+  // A deferred model that Prepare has been called for.
+  Model<> PreparedOutline() {
+    ModelOptions options = options_.model;
+    options.lora = Lora(options.lora);
+    Model<> model = Outline(config(), options);
+    Prepare(model);
+    return model;
+  }
+
+  // Checks that the files fit, then appends the user's stored parameters and freezes.
+  void Prepare(AnyModel& model) {
+    const std::string difference = ConfigDifference(config(), model.config());
+    Require(difference.empty(), stored_.config_path(),
+            ": it describes another model: ", difference);
+    const ParameterOwners owners(model);
+    if (stored_.has_weights()) sources_ = stored_.Pair(owners.Base(model));
+    if (adapter_) PairAdapter(model, owners);
+    const std::vector<ParameterSpec> appended = PairUserParameters(model, owners);
+    const NameSet frozen = Select(options_.freeze, model, owners);
+    const std::optional<WeightType>& asked = options_.frozen.type;
+    if (asked && InBlocks(*asked)) CheckQuantizable(std::get<BlockType>(*asked));
+    Origin origin(stored_, text_files_);
+
+    for (const ParameterSpec& spec : appended) model.parameters().Add(spec);
+    for (Parameter& parameter : model.parameters()) {
+      if (!parameter.frozen() && !frozen.contains(parameter.name())) continue;
+      const bool is_base = owners(parameter.name()) == ParameterOwner::kBase;
+      FreezeForReading(parameter, is_base ? asked : std::nullopt, model.parameters().allocated());
+    }
+    OriginAccess::Set(model, folder_, std::move(origin));
+  }
+
+  // After Prepare. What no file holds keeps its value, or is initialised if it had none.
+  void Fill(AnyModel& model) {
+    const bool fresh = !model.parameters().allocated();
+    if (fresh && options_.frozen.mapped) MapFrozenWeights(model, sources_);
+    model.parameters().Allocate();
+    Context ctx({.threads = 1});
+    for (Parameter& parameter : model.parameters()) {
+      if (parameter.borrowed()) continue;
+      if (const auto source = sources_.find(parameter.name()); source != sources_.end()) {
+        ReadParameter(ctx, source->second, parameter);
+      } else if (fresh && parameter.quantized()) {
+        ReadParameter(ctx, StartingValues(parameter, model.options().seed), parameter);
+      } else if (fresh) {
+        parameter.Initialize(model.options().seed);
+      }
+    }
+  }
+
+ private:
   // The adapter's settings if there is one, or else `wanted` with its targets in our spelling.
   LoraOptions Lora(LoraOptions wanted) const {
     if (!adapter_) {
@@ -66,51 +119,16 @@ class Loader {
     return lora;
   }
 
-  // Checks that the files fit, then appends the user's stored parameters and freezes.
-  void Prepare(AnyModel& model, const std::vector<std::string>& freeze) {
-    const std::string difference = ConfigDifference(config(), model.config());
-    Require(difference.empty(), folder_ / kConfigFile,
-            ": it describes another model: ", difference);
-    const ParameterOwners owners(model);
-    if (weights_.present()) PairBase(model, owners);
-    if (adapter_) PairAdapter(model, owners);
-    const std::vector<ParameterSpec> appended = PairUserParameters(model, owners);
-    const NameSet frozen = Select(freeze, model, owners);
-    Origin origin(description_, weights_, text_files_);
-
-    for (const ParameterSpec& spec : appended) model.parameters().Add(spec);
-    for (Parameter& parameter : model.parameters()) {
-      if (!parameter.frozen() && !frozen.contains(parameter.name())) continue;
-      const auto source = sources_.find(parameter.name());
-      parameter.Freeze(source != sources_.end() ? source->second.type()
-                                                : ValueOf(&parameter).type());
-    }
-    OriginAccess::Set(model, folder_, std::move(origin));
-  }
-
-  // After Prepare. What no file holds keeps its value, or is initialised if it had none.
-  void Fill(AnyModel& model) {
-    const bool fresh = !model.parameters().allocated();
-    if (fresh) MapFrozenWeights(model);
-    model.parameters().Allocate();
-    for (Parameter& parameter : model.parameters()) {
-      if (fresh && ParameterAccess::mapped(parameter)) continue;
-      if (const auto source = sources_.find(parameter.name()); source != sources_.end()) {
-        source->second.Read(parameter.value());
-      } else if (fresh) {
-        parameter.Initialize(model.options().seed);
-      }
-    }
-  }
-
- private:
-  void MapFrozenWeights(AnyModel& model) const {
-    WeightMapper mapper;
-    for (Parameter* parameter : RoundedOnce(model)) {
-      if (const auto source = sources_.find(parameter->name()); source != sources_.end())
-        mapper.Offer(*parameter, source->second);
-    }
-    mapper.Lend();
+  void FreezeForReading(Parameter& parameter, const std::optional<WeightType>& asked,
+                        bool has_value) const {
+    const auto source = sources_.find(parameter.name());
+    if (source == sources_.end() && (has_value || parameter.borrowed())) return parameter.Freeze();
+    WeightType type = source != sources_.end() ? source->second.type : parameter.type();
+    if (!CanHold(parameter, type)) type = ElementType::kF32;
+    if (asked && CanHold(parameter, *asked)) type = *asked;
+    if (type != parameter.type() || parameter.borrowed())
+      ParameterAccess::Reformat(parameter, type);
+    parameter.Freeze();
   }
 
   void OpenUserParameters(const std::filesystem::path& folder) {
@@ -119,36 +137,16 @@ class Loader {
   }
 
   void OpenAdapter(const std::filesystem::path& folder) {
+    Require(!IsGguf(folder), folder,
+            ": an adapter in GGUF cannot be read; give the PEFT folder that it was made from");
     RequireFolder(folder);
     const Json json = ReadJson(folder / kAdapterConfigFile, kMaxConfigBytes);
     const JsonView view(json, (folder / kAdapterConfigFile).string());
     RefuseUnsupportedPeft(view);
     if (!FileExists(folder / kAdapterWeightsFile)) RefuseOtherWeights(folder, kAdapterWeightsFile);
     adapter_ = std::make_unique<SafetensorsReader>(folder / kAdapterWeightsFile);
-    lora_ = ReadLoraOptions(view, *adapter_, config(), names_, rules_);
+    lora_ = ReadLoraOptions(view, *adapter_, config(), names_, options_.rules);
     OpenUserParameters(folder);
-  }
-
-  void PairBase(const AnyModel& model, const ParameterOwners& owners) {
-    const TensorNames stored(*description_.family, config(),
-                             weights_.Prefixed(*description_.family));
-    NameSet used;
-    for (const Parameter& parameter : model.parameters()) {
-      if (owners(parameter.name()) != ParameterOwner::kBase) continue;
-      StoredForm form = stored.InCheckpoint(parameter);
-      used.insert(form.name);
-      if (config().tied_head && parameter.name() == kEmbeddingName && weights_.Has(kHeadName)) {
-        const StoredForm head = {std::string(kHeadName), form.shape};
-        if (weights_.Has(form.name) && !SameValues(weights_.Find(form), weights_.Find(head))) {
-          Fail(weights_.Find(head).file->path(), ": tensor ", Quoted(head.name), " differs from ",
-               Quoted(form.name), "; to keep both, set tie_word_embeddings to false");
-        }
-        used.insert(head.name);
-        if (!weights_.Has(form.name)) form = head;
-      }
-      sources_[parameter.name()] = weights_.Find(form);
-    }
-    weights_.RefuseOthers(used);
   }
 
   void PairAdapter(const AnyModel& model, const ParameterOwners& owners) {
@@ -160,7 +158,7 @@ class Loader {
     for (const Parameter& parameter : model.parameters()) {
       if (owners(parameter.name()) != ParameterOwner::kAdapter) continue;
       const StoredForm form = names_.InAdapter(parameter);
-      sources_[parameter.name()] = FindTensor(*adapter_, form);
+      sources_[parameter.name()] = FindTensor(*adapter_, form).ForParameter();
       used.insert(form.name);
     }
     for (const auto& tensor : adapter_->tensors()) {
@@ -172,9 +170,8 @@ class Loader {
 
   // PEFT saves an adapted head's own weight too.
   bool IsCopyOfHead(const std::string& name) {
-    const auto head = sources_.find(config().tied_head ? kEmbeddingName : kHeadName);
-    return name == Concat(kAdapterPrefix, "lm_head.base_layer.weight") && head != sources_.end() &&
-           SameValues(head->second, FindTensor(*adapter_, {name, head->second.tensor->shape}));
+    return name == Concat(kAdapterPrefix, "lm_head.base_layer.weight") &&
+           stored_.IsHead(*adapter_, name);
   }
 
   // Returns those that the model lacks. An adapter's file overrides its base's.
@@ -186,16 +183,16 @@ class Loader {
         Require(owners(spec.name) == ParameterOwner::kUser, file.path(), ": tensor ",
                 Quoted(spec.name), " has the name of one of the model's own");
         StoredForm form = {spec.name, {spec.rows, spec.cols}};
+        const auto earlier = std::ranges::find(appended, spec.name, &ParameterSpec::name);
         if (const Parameter* parameter = model.parameters().Find(spec.name)) {
           form.shape = {parameter->rows(), parameter->cols()};
-        } else if (sources_.contains(spec.name)) {
-          form.shape = sources_[spec.name].tensor->shape;
-          if (rules_ != io::Rules::kVersion1)
-            *std::ranges::find(appended, spec.name, &ParameterSpec::name) = spec;
+        } else if (earlier != appended.end()) {
+          form.shape = {earlier->rows, earlier->cols};
+          if (options_.rules != io::Rules::kVersion1) *earlier = spec;
         } else {
           appended.push_back(std::move(spec));
         }
-        sources_[form.name] = FindTensor(file, form);
+        sources_[form.name] = FindTensor(file, form).ForParameter();
       }
     }
     return appended;
@@ -221,15 +218,14 @@ class Loader {
   }
 
   std::filesystem::path folder_;
-  io::Rules rules_;
-  ModelDescription description_;
+  io::LoadOptions options_;
+  StoredModel stored_;
   TensorNames names_;  // with the prefix
-  WeightFiles weights_;
   TextFiles text_files_;
   std::unique_ptr<SafetensorsReader> adapter_;
   LoraOptions lora_;
   std::deque<SafetensorsReader> user_files_;
-  std::map<std::string, TensorSource, std::less<>> sources_;  // by parameter name
+  ParameterSources sources_;
 };
 
 }  // namespace contraflow::detail

@@ -15,37 +15,36 @@
 
 #include "contraflow/io/input_file.h"
 #include "contraflow/io/limits.h"
-#include "contraflow/io/model_folder/config_reader.h"
-#include "contraflow/io/model_folder/tensor_names.h"
+#include "contraflow/io/model_folder/stored_model.h"
 #include "contraflow/io/model_folder/text_files.h"
-#include "contraflow/io/model_folder/weight_files.h"
 #include "contraflow/model/model.h"
 
 namespace contraflow::detail {
 
-// How a checkpoint names its tensors, where its family leaves a choice.
-struct StoredNaming {
-  bool prefixed = true;
-  bool has_embedding = false;
-  bool has_head = false;
-};
-
 using FileContents = std::map<std::string, std::string, std::less<>>;  // by name
 
 struct Origin {
-  Origin(ModelDescription described, const WeightFiles& weights, const TextFiles& files)
-      : description(std::move(described)), rules(files.rules()) {
-    naming.prefixed = weights.Prefixed(*description.family);
-    const TensorNames names(*description.family, description.config, naming.prefixed);
-    naming.has_embedding = weights.Has(names.Name(kEmbeddingName));
-    naming.has_head = weights.Has(kHeadName);
-    for (const std::string& name : files.Names()) Take(name, files.Find(name));
+  Origin(const StoredModel& model, const TextFiles& files)
+      : description(model.description()),
+        rules(files.rules()),
+        naming(model.naming()),
+        gguf_(files.gguf()) {
+    for (const std::string& name : files.Names()) {
+      if (files.InGguf(name)) {
+        in_gguf_.insert(name);
+      } else {
+        Take(name, files.Find(name));
+      }
+    }
   }
 
-  // Refuses a file that cannot be read. Loading did not, since a model may never be saved.
-  FileContents TextFileContents() const {
+  // Refuses a file that cannot be read. Loading did not, since a model may never be saved. What a
+  // GGUF file gave would hide the tokenizer of the original folder, so an adapter goes without it.
+  FileContents TextFileContents(bool for_adapter) const {
     FileContents all = contents_;
     for (const auto& [name, path] : unread_) all[name] = ReadFile(path, kMaxTokenizerBytes);
+    for (const std::string& name : for_adapter ? NameSet() : in_gguf_)
+      all[name] = JsonText(TextFileOfGguf(*gguf_, name));
     return all;
   }
 
@@ -66,6 +65,8 @@ struct Origin {
 
   FileContents contents_;
   std::map<std::string, std::filesystem::path> unread_;
+  std::shared_ptr<const GgufHeader> gguf_;
+  NameSet in_gguf_;
 };
 
 struct OriginAccess {
@@ -79,10 +80,11 @@ struct OriginAccess {
   // Null if the model has none. One that a program has set is read now.
   static std::shared_ptr<const Origin> Of(const AnyModel& model) {
     const std::filesystem::path folder = model.origin();
-    if (model.origin_files_ || folder.empty() || !FileExists(folder / kConfigFile)) {
+    if (model.origin_files_ || folder.empty() ||
+        !(FileExists(folder / kConfigFile) || IsGguf(folder))) {
       return model.origin_files_;
     }
-    return std::make_shared<const Origin>(ReadDescription(folder), WeightFiles(folder),
+    return std::make_shared<const Origin>(StoredModel(folder, io::kLatestRules),
                                           TextFiles(folder, {}, io::kLatestRules));
   }
 };

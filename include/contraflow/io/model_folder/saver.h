@@ -104,12 +104,12 @@ inline SavedFiles ModelFiles(const AnyModel& model, std::optional<ElementType> t
   for (const Parameter& parameter : model.parameters()) {
     const std::string& name = parameter.name();
     if (owners(name) != ParameterOwner::kBase) continue;
-    tensors.push_back(ToWrite(names.InCheckpoint(parameter), parameter.value()));
+    tensors.push_back(ToWrite(names.InCheckpoint(parameter), parameter));
     const std::string layer = name.substr(0, name.rfind('.'));
     if (name.ends_with(".weight") && adapted.contains(layer)) {
       MergeAdapterInto(tensors.back(), model, layer);
     } else if (splits_head && name == kEmbeddingName) {
-      tensors.push_back(WholeTensor(std::string(kHeadName), parameter.value()));
+      tensors.push_back(WholeParameter(std::string(kHeadName), parameter));
       MergeAdapterInto(tensors.back(), model, "lm_head");
     }
   }
@@ -133,7 +133,7 @@ inline SavedFiles AdapterFiles(const AnyModel& model) {
     Require(owner != ParameterOwner::kBase || parameter.frozen(), "SaveAdapter: ", parameter.name(),
             " is trained too, and would be lost; use SaveModel");
     if (owner != ParameterOwner::kAdapter) continue;
-    tensors.push_back(ToWrite(names.InAdapter(parameter), parameter.value()));
+    tensors.push_back(ToWrite(names.InAdapter(parameter), parameter));
   }
   return {model,
           kAdapterWeightsFile,

@@ -7,16 +7,17 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
+#include "contraflow/io/frozen_types.h"
 #include "contraflow/io/model_folder/families.h"
+#include "contraflow/io/parameter_source.h"
 #include "contraflow/io/safetensors.h"
 #include "contraflow/layers/parameter.h"
 #include "contraflow/model/model.h"
 
 namespace contraflow::detail {
 
-inline constexpr std::string_view kEmbeddingName = "embed_tokens.weight";
-inline constexpr std::string_view kHeadName = "lm_head.weight";
 inline constexpr std::string_view kLoraASuffix = ".lora_A.weight";
 inline constexpr std::string_view kLoraBSuffix = ".lora_B.weight";
 inline constexpr std::string_view kAdapterPrefix = "base_model.model.";
@@ -39,6 +40,14 @@ class ParameterOwners {
     if (outline_.parameters().Find(name) == nullptr) return ParameterOwner::kUser;
     const bool adapts = name.ends_with(kLoraASuffix) || name.ends_with(kLoraBSuffix);
     return adapts ? ParameterOwner::kAdapter : ParameterOwner::kBase;
+  }
+
+  std::vector<const Parameter*> Base(const AnyModel& model) const {
+    std::vector<const Parameter*> base;
+    for (const Parameter& parameter : model.parameters()) {
+      if ((*this)(parameter.name()) == ParameterOwner::kBase) base.push_back(&parameter);
+    }
+    return base;
   }
 
  private:
@@ -123,9 +132,11 @@ class TensorNames {
   bool prefixed_;
 };
 
-inline TensorToWrite ToWrite(StoredForm form, AnyConstView values) {
-  return {std::move(form.name), std::move(form.shape), values, values.type(),
-          form.transposed_blocks};
+inline TensorToWrite ToWrite(StoredForm form, const Parameter& parameter) {
+  TensorToWrite tensor = WholeParameter(std::move(form.name), parameter);
+  tensor.shape = std::move(form.shape);
+  tensor.transposed_blocks = form.transposed_blocks;
+  return tensor;
 }
 
 }  // namespace contraflow::detail

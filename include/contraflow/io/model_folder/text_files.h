@@ -7,11 +7,14 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "contraflow/io/gguf/file.h"
+#include "contraflow/io/gguf/tokenizer_reader.h"
 #include "contraflow/io/input_file.h"
 #include "contraflow/io/json.h"
 #include "contraflow/io/model_folder/families.h"
@@ -48,12 +51,23 @@ inline std::vector<std::string> TextFilesIn(const std::filesystem::path& folder)
   return names;
 }
 
+// Those that stand for the tokenizer of a GGUF file.
+inline constexpr std::string_view kTextFilesOfGguf[] = {kTokenizerFile, kTokenizerConfigFile,
+                                                        kGenerationFile};
+
+inline Json TextFileOfGguf(const GgufHeader& header, std::string_view name) {
+  const GgufTokenizerReader reader(header);
+  if (name == kTokenizerFile) return reader.Tokenizer();
+  return name == kTokenizerConfigFile ? reader.Settings() : reader.Generation();
+}
+
 class TextFiles {
  public:
   // `adapter` may be empty.
   TextFiles(std::filesystem::path model, const std::filesystem::path& adapter, io::Rules rules)
       : model_(std::move(model)), rules_(rules) {
     if (rules != io::Rules::kVersion1) adapter_ = adapter;
+    if (IsGguf(model_)) gguf_ = std::make_shared<const GgufHeader>(GgufFile(model_).header());
   }
 
   const std::filesystem::path& model() const { return model_; }
@@ -69,9 +83,26 @@ class TextFiles {
     return (own ? adapter_ : model_) / name;
   }
 
-  // The names under which Find gives a file that exists.
+  // Null unless the model is a GGUF file.
+  const std::shared_ptr<const GgufHeader>& gguf() const { return gguf_; }
+  bool InGguf(std::string_view name) const {
+    return gguf_ && HasTokenizer(*gguf_) && std::ranges::count(kTextFilesOfGguf, name) != 0 &&
+           Find(name) == model_ / name;
+  }
+
+  bool Has(std::string_view name) const { return InGguf(name) || FileExists(Find(name)); }
+
+  // Null if there is no such file.
+  Json Read(std::string_view name, size_t max_bytes = kMaxJsonBytes) const {
+    return InGguf(name) ? TextFileOfGguf(*gguf_, name) : ReadOptionalJson(Find(name), max_bytes);
+  }
+
+  // All that it has.
   NameSet Names() const {
     NameSet names;
+    for (const std::string_view name : kTextFilesOfGguf) {
+      if (InGguf(name)) names.emplace(name);
+    }
     for (const std::filesystem::path& folder : {model_, adapter_}) {
       if (folder.empty()) continue;
       for (const std::string& name : TextFilesIn(folder)) {
@@ -94,6 +125,7 @@ class TextFiles {
   std::filesystem::path model_;
   io::Rules rules_;
   std::filesystem::path adapter_;
+  std::shared_ptr<const GgufHeader> gguf_;
 };
 
 }  // namespace contraflow::detail

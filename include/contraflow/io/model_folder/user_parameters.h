@@ -25,7 +25,7 @@ inline void WriteUserParameters(const AnyModel& model, OutputFolder& folder) {
   Json multipliers = Json::object();
   for (const Parameter& parameter : model.parameters()) {
     if (owners(parameter.name()) != ParameterOwner::kUser || parameter.size() == 0) continue;
-    tensors.push_back(WholeTensor(parameter.name(), parameter.value()));
+    tensors.push_back(WholeParameter(parameter.name(), parameter));
     multipliers[parameter.name()] = {
         {"learning_rate", ShortestDecimal(parameter.learning_rate_multiplier())},
         {"decay", ShortestDecimal(parameter.decay_multiplier())}};

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "contraflow/io/gguf/format.h"
 #include "contraflow/io/json.h"
 #include "contraflow/io/limits.h"
 #include "contraflow/io/model_folder/tensor_names.h"
@@ -41,6 +42,8 @@ inline void RefuseOtherWeights(const std::filesystem::path& folder, std::string_
     const std::filesystem::path path = folder / Escape(name, "");
     Require(!ends_with_any({"model.bin", ".bin.index.json", ".pt", ".pth", ".ckpt"}), path,
             ": this is a pickle checkpoint, which is never read; convert it to ", expected);
+    Require(!HasGgufEnding(name) || expected != kWeightsFile, path,
+            ": to use these weights, give this file as the model, and not its folder");
     Require(!ends_with_any({".safetensors", ".gguf", ".h5", ".msgpack", ".onnx"}), path,
             ": these weights cannot be read; the folder needs ", expected,
             expected == kWeightsFile ? Concat(" or ", kShardIndexFile) : "");
@@ -54,14 +57,32 @@ struct TensorSource {
   size_t transposed_blocks = 0;
 
   ElementType type() const { return tensor->type.value_or(ElementType::kF32); }
-  void Read(AnyView to) const { file->Read(*tensor, to, transposed_blocks); }
 
   // Elements from `first` on, in the file's order.
-  void Read(size_t first, std::vector<float>& to) const {
+  void Read(size_t first, AnyView to) const {
     StoredTensor part = *tensor;
     part.begin += first * SizeOf(type());
     part.end = part.begin + to.size() * SizeOf(type());
-    file->Read(part, AnyView(to.data(), ElementType::kF32, 1, to.size(), to.size()));
+    file->Read(part, to);
+  }
+  void Read(size_t first, std::vector<float>& to) const {
+    Read(first, AnyView(to.data(), ElementType::kF32, 1, to.size(), to.size()));
+  }
+
+  // Of our matrix. One that is stored in several transposed blocks is only read whole.
+  void ReadRows(size_t first_row, AnyView to) const {
+    if (to.size() * SizeOf(type()) == tensor->end - tensor->begin)
+      return file->Read(*tensor, to, transposed_blocks);
+    if (transposed_blocks == 0) return Read(first_row * to.cols(), to);
+    for (size_t col = 0; col < to.cols(); ++col)
+      Read(col * tensor->shape.back() + first_row, to.Columns(col, 1));
+  }
+
+  ParameterSource ForParameter() const {
+    ParameterSource source = {.type = type()};
+    if (transposed_blocks == 0) source.place = {file->path(), file->data_start() + tensor->begin};
+    source.read_elements = [*this](size_t first_row, AnyView to) { ReadRows(first_row, to); };
+    return source;
   }
 };
 

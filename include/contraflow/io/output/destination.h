@@ -38,6 +38,15 @@ inline bool LeadsThrough(std::filesystem::path input, const std::filesystem::pat
   return false;
 }
 
+// Whether `file` is another part of the split model whose first part is `input`.
+inline bool IsLaterGgufPart(const std::filesystem::path& input, const std::filesystem::path& file) {
+  const std::string first = input.filename().string(), name = file.filename().string();
+  const size_t number = first.rfind("-00001-of-");
+  return number != std::string::npos && SameFile(ParentOf(input), ParentOf(file)) &&
+         name.size() == first.size() && name.starts_with(first.substr(0, number)) &&
+         name.ends_with(first.substr(number + std::string_view("-00001").size()));
+}
+
 struct Destination {
   std::filesystem::path path;
   std::vector<std::filesystem::path> inputs = {};  // files, and folders of models and adapters
@@ -108,8 +117,14 @@ struct Destination {
   // The same for one file of parameters.
   void CheckForParameters() const { CheckForMarkedFile(kParametersMark, "the overwrite option"); }
 
+  // For one file that replaces nothing unasked.
+  void CheckForFile() const {
+    CheckPlaceOfFile();
+    Require(overwrite || !FileExists(path), path, ": it exists; --overwrite replaces it");
+  }
+
  private:
-  void CheckForMarkedFile(const Mark& mark, const char* permission) const {
+  void CheckPlaceOfFile() const {
     Require(path.has_filename(), path, ": the output needs a file's name");
     const std::filesystem::path folder = ParentOf(path);
     std::error_code error;
@@ -122,6 +137,11 @@ struct Destination {
                         IsOwnRecord(folder / kMetricsFile);
     Require(!in_use || !(IsResultName(name) || IsRecordName(name)), path,
             ": that name belongs to the model or the run in this folder; choose another");
+  }
+
+  void CheckForMarkedFile(const Mark& mark, const char* permission) const {
+    CheckPlaceOfFile();
+    std::error_code error;
     const bool expendable =
         !FileExists(path) || std::filesystem::file_size(path, error) == 0 || mark.IsOn(path);
     Require(overwrite || expendable, path, ": it exists, and is not marked as a file of ",
@@ -145,7 +165,7 @@ struct Destination {
     RequireFileOrNothing(file);
     for (const std::filesystem::path& input : inputs) {
       if (input.empty()) continue;
-      bool is_read = LeadsThrough(input, file);
+      bool is_read = LeadsThrough(input, file) || IsLaterGgufPart(input, file);
       for (const std::filesystem::path& folder : {input, input / kTemplateFolder}) {
         for (const std::string& name : FileNames(folder)) {
           // An index may give its shards any names.

@@ -59,8 +59,10 @@ inline void BackUp(const std::string& name, const FileContents& carried, OutputF
 
 // The caller holds the folder's lock.
 inline void WriteResult(SavedFiles files, const Replacing& replacing, OutputFolder& out) {
+  const bool is_adapter = files.weights_name == kAdapterWeightsFile;
   FileContents carried;
-  if (files.origin && replacing.carries_tokenizer) carried = CarriedFiles(*files.origin).contents();
+  if (files.origin && replacing.carries_tokenizer)
+    carried = CarriedFiles(*files.origin, is_adapter).contents();
   for (const std::string& name : replacing.old_files) {
     if (replacing.backs_up && IsTextFileName(name)) BackUp(name, carried, out);
     out.Remove(name);
@@ -68,7 +70,7 @@ inline void WriteResult(SavedFiles files, const Replacing& replacing, OutputFold
   for (const auto& [name, text] : carried) out.Add(name).Write(text);
   WriteUserParameters(files.model, out);
   TensorMetadata metadata = {{"format", "pt"}};
-  if (files.weights_name == kAdapterWeightsFile && !carried.empty()) {
+  if (is_adapter && !carried.empty()) {
     metadata[kCarriesTokenizerMark.key] = kCarriesTokenizerMark.value;
   }
   WriteSafetensors(out.Add(files.weights_name), std::move(files.tensors), metadata);

@@ -18,8 +18,9 @@ namespace contraflow::detail {
 inline std::vector<Token> NamedEndToken(const TextFiles& files, const Pipeline& pipeline) {
   const std::filesystem::path path = files.Find(kTokenizerConfigFile);
   const std::filesystem::path older_path = files.Find(kSpecialTokensFile);
-  const Json json = ReadOptionalJson(path);
-  const Json older = files.rules() != io::Rules::kVersion1 ? ReadOptionalJson(older_path) : Json();
+  const Json json = files.Read(kTokenizerConfigFile);
+  const Json older =
+      files.rules() != io::Rules::kVersion1 ? files.Read(kSpecialTokensFile) : Json();
   const std::string text =
       EndTokenText(JsonView(json, path.string()), JsonView(older, older_path.string()));
   if (text.empty()) return {};

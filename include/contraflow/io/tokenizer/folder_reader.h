@@ -31,9 +31,10 @@ inline Pipeline ReadPipelineOfFirstRelease(const std::filesystem::path& path, si
 }
 
 inline Pipeline ReadBytePipeline(const TextFiles& files, size_t vocab_size, io::Rules rules) {
-  RequireFolder(files.model());
-  Require(vocab_size == kByteVocabSize, files.Find(kTokenizerFile),
-          ": no such file; a model with a vocabulary of ", vocab_size,
+  if (!files.gguf()) RequireFolder(files.model());
+  Require(vocab_size == kByteVocabSize, files.gguf() ? files.model() : files.Find(kTokenizerFile),
+          files.gguf() ? ": it has no tokenizer" : ": no such file",
+          "; a model with a vocabulary of ", vocab_size,
           " needs it to read text (only one of 256 reads bytes)");
   Pipeline pipeline = BytePipeline();
   pipeline.source = files.model().string();
@@ -50,9 +51,10 @@ inline Pipeline ReadBytePipeline(const TextFiles& files, size_t vocab_size, io::
 
 inline Pipeline ReadPipeline(const TextFiles& files, size_t vocab_size, io::Rules rules) {
   const std::filesystem::path path = files.Find(kTokenizerFile);
-  if (!FileExists(path)) return ReadBytePipeline(files, vocab_size, rules);
-  if (rules == io::Rules::kVersion1) return ReadPipelineOfFirstRelease(path, vocab_size);
-  const Json json = ReadJson(path, kMaxTokenizerBytes);
+  if (!files.Has(kTokenizerFile)) return ReadBytePipeline(files, vocab_size, rules);
+  if (rules == io::Rules::kVersion1 && !files.gguf())
+    return ReadPipelineOfFirstRelease(path, vocab_size);
+  const Json json = files.Read(kTokenizerFile, kMaxTokenizerBytes);
   const JsonView file(json, path.string());
   Pipeline pipeline = PipelineReader::Read(file, vocab_size, TokenizerSettings(files));
   const JsonView version = file["version"];

@@ -69,7 +69,7 @@ class TokenizerSettings {
   struct File {
     File() = default;
     File(const TextFiles& files, std::string_view name)
-        : path(files.Find(name).string()), json(ReadOptionalJson(path)) {}
+        : path(files.Find(name).string()), json(files.Read(name)) {}
 
     JsonView view() const { return {json, path}; }
 

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,9 +24,19 @@ struct Pipeline {
     bool special = false;
   };
 
+  // What the stages do, as far as another format has to be told.
+  struct Recipe {
+    std::vector<std::string> splits;  // the patterns, in order
+    bool composes = false;            // to NFC
+    bool prefixes_space = false;
+    bool byte_level = false;
+    std::map<Token, std::string> added;  // as they are written in a text
+  };
+
   std::string source;
   bool reads_bytes = false;  // and so takes text that is not UTF-8
   std::vector<StageMaker> stages;
+  Recipe recipe;
   std::vector<Token> opening;  // what the post-processor puts around a text
   std::vector<Token> closing;
   std::vector<Entry> entries;  // by id

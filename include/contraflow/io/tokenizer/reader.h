@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -30,6 +31,10 @@
 #include "contraflow/io/tokenizer/vocabulary.h"
 
 namespace contraflow::detail {
+
+inline constexpr std::string_view kGpt2Words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+inline constexpr std::string_view kOneDigit = R"(\p{N})";
 
 // The end of a chain that yields text in place of ids.
 class CollectStage final : public Stage {
@@ -92,10 +97,14 @@ class PipelineReader {
 
   template <class Kind, class... Settings>
   void Add(Settings... settings) {
+    pipeline_.recipe.composes |= std::is_same_v<Kind, NfcStage>;
+    pipeline_.recipe.prefixes_space |= std::is_same_v<Kind, PrefixStage>;
+    pipeline_.recipe.byte_level |= std::is_same_v<Kind, ByteLevelStage>;
     pipeline_.stages.push_back(MakerOf<Kind>(std::move(settings)...));
   }
 
   void AddSplit(std::string_view pattern, Syntax syntax, SplitStage::Cut cut) {
+    pipeline_.recipe.splits.emplace_back(pattern);
     Add<SplitStage>(CompilePattern(pattern, syntax, pipeline_.source), cut);
   }
 
@@ -159,8 +168,6 @@ class PipelineReader {
   void AddPreTokenizer(const Component& step) {
     const JsonView& json = step.json;
     if (step.type == "ByteLevel") {
-      constexpr std::string_view kGpt2Words =
-          R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
       MayGrow(step, 4);
       if (json["add_prefix_space"].As<bool>()) AddPrefix(" ", PrefixStage::kIfMissing);
       if (json["use_regex"].Or(true)) AddSplit(kGpt2Words, Syntax::kRegex, SplitStage::kAround);
@@ -171,7 +178,7 @@ class PipelineReader {
         AddSplit(OneCharacter(json["replacement"]), Syntax::kLiteral, SplitStage::kBefore);
       }
     } else if (step.type == "Digits") {
-      AddSplit(json["individual_digits"].As<bool>() ? R"(\p{N})" : R"(\p{N}+)", Syntax::kRegex,
+      AddSplit(json["individual_digits"].As<bool>() ? kOneDigit : R"(\p{N}+)", Syntax::kRegex,
                SplitStage::kAround);
     } else if (step.type == "Split") {
       if (json["invert"].Or(false)) json["invert"].Refuse("is not supported");
@@ -258,6 +265,7 @@ class PipelineReader {
       CheckTokenSize(listed.text, listed.place);
       AddedToken token = {listed.text, IdOf(listed.text, vocabulary), listed.strips_left,
                           listed.strips_right};
+      pipeline_.recipe.added[token.id] = listed.text;
       if (listed.normalized) {
         normalizer.Push(token.text, true);
         token.text = std::exchange(normal, "");

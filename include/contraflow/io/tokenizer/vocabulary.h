@@ -40,6 +40,19 @@ inline void CheckTokenSize(std::string_view token, const JsonView& place) {
   }
 }
 
+// A merge is written "left right" or ["left", "right"]. Gives empty parts for anything else.
+inline std::pair<std::string_view, std::string_view> PartsOfMerge(const Json& merge) {
+  if (merge.is_string()) {
+    const std::string_view both = merge.get_ref<const std::string&>();
+    const size_t space = both.find(' ');
+    if (space != std::string_view::npos) return {both.substr(0, space), both.substr(space + 1)};
+  } else if (merge.is_array() && merge.size() == 2 && merge[0].is_string() &&
+             merge[1].is_string()) {
+    return {merge[0].get_ref<const std::string&>(), merge[1].get_ref<const std::string&>()};
+  }
+  return {};
+}
+
 class Vocabulary {
  public:
   explicit Vocabulary(const JsonView& model) {
@@ -127,24 +140,11 @@ class Vocabulary {
     }
   }
 
-  // A merge is written "left right" or ["left", "right"]. Gives empty parts for anything else.
-  static std::pair<std::string_view, std::string_view> Parts(const Json& merge) {
-    if (merge.is_string()) {
-      const std::string_view both = merge.get_ref<const std::string&>();
-      const size_t space = both.find(' ');
-      if (space != std::string_view::npos) return {both.substr(0, space), both.substr(space + 1)};
-    } else if (merge.is_array() && merge.size() == 2 && merge[0].is_string() &&
-               merge[1].is_string()) {
-      return {merge[0].get_ref<const std::string&>(), merge[1].get_ref<const std::string&>()};
-    }
-    return {};
-  }
-
   void ReadMerges(const JsonView& merges) {
     if (!merges.json().is_array()) merges.Expected("a list");
     ranks_.reserve(merges.json().size());
     for (uint32_t rank = 0; rank < merges.json().size(); ++rank) {
-      const std::pair parts = Parts(merges.json()[rank]);
+      const std::pair parts = PartsOfMerge(merges.json()[rank]);
       const std::string_view left = parts.first;
       const std::string_view right = parts.second;
       if (left.empty() || right.empty()) merges.Item(rank).Expected("a pair of tokens");

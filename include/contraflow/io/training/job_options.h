@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "contraflow/io/load_options.h"
 #include "contraflow/model/options.h"
 #include "contraflow/train/trainer.h"
 
@@ -56,6 +57,7 @@ struct JobOptions {
   std::vector<std::filesystem::path> more_data = {};  // further files, which follow `data`
   std::vector<std::filesystem::path> more_validation_data = {};
   bool append_end_token = false;  // as in DataOptions
+  FrozenWeights frozen = {};
 };
 
 // What a run reads of its training or validation data.

@@ -33,9 +33,8 @@ std::string DigestOf(const Data* data) {
 inline SettingMap DescribeParameters(const Parameters& parameters) {
   Checksum frozen, trained, choice;
   for (const Parameter& parameter : parameters) {
-    const AnyConstView value = parameter.value();
     Checksum& values = parameter.frozen() ? frozen : trained;
-    values.Add({value.data(), value.bytes()});
+    values.Add(ParameterAccess::bytes(parameter));
     if (parameter.frozen()) continue;
     choice.Add(Concat(parameter.name(), " ", ExactText(parameter.learning_rate_multiplier()), " ",
                       ExactText(parameter.decay_multiplier())));

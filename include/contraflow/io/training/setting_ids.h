@@ -45,6 +45,7 @@ inline constexpr Setting kSettings[] = {
     {"weight_decay", "weight-decay"},
     {"clip", "clip"},
     {"precision", "precision"},
+    {"frozen_type", "frozen-type", SettingKind::kFixed, "as stored"},
     {"lora_rank", "lora-rank"},
     {"lora_scale", "lora-alpha (over the rank)"},
     {"lora_dropout", "lora-dropout"},

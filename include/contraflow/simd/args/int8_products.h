@@ -65,7 +65,7 @@ struct RoundWeightsArgs {
   AnyView strips;
 
   ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = ProductScratchBytes()}; }
-  Work work() const { return Traffic({weights.stored.elements, strips}); }
+  Work work() const { return Traffic({weights.stored.memory(), strips}); }
 };
 
 }  // namespace contraflow::detail

@@ -5,6 +5,7 @@
 #define CONTRAFLOW_SIMD_ARGS_OPERAND_H_
 
 #include <cstddef>
+#include <optional>
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/unreachable.h"
@@ -15,9 +16,23 @@ namespace contraflow::detail {
 
 // Elements as they lie in memory. Each is multiplied by the scale of its row or its column, if any.
 struct StoredMatrix {
+  // What has to be read. Blocks count as so many f16.
+  AnyConstView memory() const {
+    if (!blocks) return elements;
+    const size_t size = BlockSize(*blocks), halves = BlockBytes(*blocks) / sizeof(f16);
+    const size_t first = first_col / size, end = DivideUp(first_col + elements.cols(), size);
+    return {elements.address(0, first * halves), ElementType::kF16, elements.rows(),
+            (end - first) * halves, elements.stride()};
+  }
+
   AnyConstView elements;
   const float* row_scales = nullptr;
   const float* column_scales = nullptr;
+
+  // A part of a quantised matrix may begin within a block. So `elements` has the part's shape but
+  // points to the beginning of whole rows, and the part begins this many columns further on.
+  std::optional<BlockType> blocks = {};
+  size_t first_col = 0;
 };
 
 struct Operand {
@@ -35,7 +50,10 @@ inline Operand Plain(const Weights& matrix, size_t step = 0) {
   const float* scales = matrix.row_scales().empty() ? nullptr : matrix.row_scales().data();
   switch (matrix.layout()) {
     case WeightsLayout::kPlain:
-      return {.stored = {.elements = matrix.stored(), .row_scales = scales}, .step = step};
+      return {.stored = {.elements = WeightsAccess::rows(matrix),
+                         .row_scales = scales,
+                         .blocks = WeightsAccess::block_type(matrix)},
+              .step = step};
     case WeightsLayout::kTransposed:
       return {.stored = {.elements = matrix.stored(), .column_scales = scales},
               .transposed = true,

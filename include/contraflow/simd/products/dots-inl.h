@@ -12,6 +12,7 @@
 #include <cstddef>
 
 #include "contraflow/simd/args/products.h"
+#include "contraflow/simd/blocks/block_dots-inl.h"
 #include "contraflow/simd/operand-inl.h"
 #include "contraflow/simd/products/share-inl.h"
 #include "contraflow/simd/rows/rows-inl.h"
@@ -55,14 +56,18 @@ HWY_NOINLINE void DotShare(const Share& share, Range /*next_cols*/, ScratchCurso
       for (size_t k = 0; k < term.a.cols(); k += DotScratch::kDepth) {
         const Range depth = {k, std::min(k + DotScratch::kDepth, term.a.cols())};
         const float* x = ReadRow(d, term.a, item, row, depth, buffers.x);
+        const StoredMatrix stored = Stored(term.b, item, depth, share.cols);
+        if (stored.blocks) {
+          AddBlockDots(d, x, stored, term.scale, buffers.expanded, buffers.sums);
+          continue;
+        }
         const auto add_dots = [&](const AnyConstView& weights, size_t first) HWY_ATTR {
           WithElements(weights, 0, 0, [&](const auto* w) HWY_ATTR {
             AddDots(d, x, w, weights.stride(), depth.size(), weights.rows(), term.scale,
                     buffers.sums + first);
           });
         };
-        ForExpanded(d, Stored(term.b, item, depth, share.cols), DotScratch::kStripeRows,
-                    buffers.expanded, add_dots);
+        ForExpanded(d, stored, DotScratch::kStripeRows, buffers.expanded, add_dots);
       }
     }
     Write(d, buffers.sums, Overwrite(share.out()), {row, share.cols.begin, share.cols.size()});

@@ -54,7 +54,7 @@ struct Step {
   // What packing reads for some rows of A, and for some columns of B.
   AnyConstView MemoryOfA(Range rows) const {
     return term.a.int8 != nullptr ? Words(*term.a.int8, rows)
-                                  : Stored(term.a, item, rows, depth).elements;
+                                  : Stored(term.a, item, rows, depth).memory();
   }
   AnyConstView MemoryOfB(Range cols) const {
     if (term.b.kept != nullptr) {
@@ -62,7 +62,7 @@ struct Step {
       return Part(*term.b.kept, strips, KeptBlockWords(depth, block));
     }
     return term.b.int8 != nullptr ? Words(*term.b.int8, cols)
-                                  : Stored(term.b, item, depth, cols).elements;
+                                  : Stored(term.b, item, depth, cols).memory();
   }
 
  private:

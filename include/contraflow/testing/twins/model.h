@@ -29,7 +29,7 @@ using Weights = std::map<std::string, Array<T>>;
 
 inline Weights<double> WeightsOf(const Parameters& parameters) {
   Weights<double> weights;
-  for (const Parameter& parameter : parameters) weights[parameter.name()] = parameter.value();
+  for (const Parameter& parameter : parameters) weights[parameter.name()] = parameter.weights();
   return weights;
 }
 

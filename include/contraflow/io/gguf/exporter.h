@@ -1,0 +1,193 @@
+// Decides which keys and tensors the GGUF file of a model, or of its adapter alone, holds.
+
+#ifndef CONTRAFLOW_IO_GGUF_EXPORTER_H_
+#define CONTRAFLOW_IO_GGUF_EXPORTER_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "contraflow/io/gguf/config_writer.h"
+#include "contraflow/io/gguf/tensor_writer.h"
+#include "contraflow/io/gguf/tokenizer_writer.h"
+#include "contraflow/io/gguf/weights.h"
+#include "contraflow/io/model_folder/loader.h"
+
+namespace contraflow::detail {
+
+// llama.cpp's number for a file whose matrices are mostly of one type.
+inline uint32_t GgufFileType(const WeightType& type) {
+  constexpr std::pair<WeightType, uint32_t> kNumbers[] = {{ElementType::kF32, 0},
+                                                          {ElementType::kF16, 1},
+                                                          {BlockType::kQ4_0, 2},
+                                                          {BlockType::kQ8_0, 7},
+                                                          {ElementType::kBF16, 32}};
+  const auto* found = std::ranges::find(kNumbers, type, &std::pair<WeightType, uint32_t>::first);
+  Require(found != std::end(kNumbers), "GGUF is written in f32, f16, bf16, q8_0 or q4_0, not in ",
+          NameOf(type), "; llama-quantize makes the other types from f16");
+  return found->second;
+}
+
+// Every check comes before the first byte is written, but for those of the values themselves.
+class GgufExporter {
+ public:
+  GgufExporter(const std::filesystem::path& model, const std::filesystem::path& adapter,
+               WeightType type, bool adapter_only)
+      : path_(model),
+        adapter_(adapter),
+        loader_(model, {.adapter = adapter, .allow_random_weights = adapter_only}),
+        architecture_(FindGgufArchitecture(
+            &GgufArchitecture::model_type,
+            JsonView(loader_.description().json, model.string())["model_type"])),
+        model_(loader_.PreparedOutline()),
+        adapted_(AdaptedLayers(model_)),
+        splits_head_(config().tied_head && adapted_.contains("lm_head")),
+        type_(type) {
+    header_.Set("general.architecture", architecture_.name);
+    header_.Set("general.type", adapter_only ? "adapter" : "model");
+    header_.Set("general.file_type", GgufFileType(type));
+    header_.Set("general.quantization_version", uint32_t{2});
+    if (adapter_only) {
+      DescribeAdapter();
+    } else {
+      DescribeMergedModel();
+    }
+    const ParameterOwners owners(model_);
+    for (const Parameter& parameter : model_.parameters()) {
+      if (owners(parameter.name()) != ParameterOwner::kUser) continue;
+      warnings_.push_back(Concat("GGUF has no place for the parameter ", Quoted(parameter.name()),
+                                 ", which is left out"));
+    }
+  }
+
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+  void Write(Context& ctx, OutputFile& file) const {
+    for (const std::string& layer : adapted_) {
+      for (const std::string_view suffix : {kLoraASuffix, kLoraBSuffix}) {
+        const Parameter& factor = model_.parameters().at(Concat(layer, suffix));
+        RequireFiniteAdapter(
+            adapter_, factor.name(),
+            ReadMatrix(ctx, loader_.sources().at(factor.name()), factor.rows(), factor.cols()));
+      }
+    }
+    file.Write(header_.Bytes());
+    for (const GgufTensorToWrite& tensor : tensors_) WriteGgufTensor(ctx, tensor, file);
+  }
+
+ private:
+  const Config& config() const { return model_.config(); }
+
+  void Add(GgufTensorToWrite tensor) {
+    header_.AddTensor(tensor.form.name, tensor.type, tensor.rows, tensor.cols, tensor.is_vector);
+    tensors_.push_back(std::move(tensor));
+  }
+
+  // As in llama.cpp's converter, rows that are not whole blocks fall back to f16.
+  WeightType TypeOfMatrix(size_t cols) const {
+    const bool fits = !InBlocks(type_) || cols % BlockSize(std::get<BlockType>(type_)) == 0;
+    return fits ? type_ : ElementType::kF16;
+  }
+
+  AdapterSources AdapterOf(const std::string& layer) const {
+    const LoraOptions& lora = model_.options().lora;
+    return {.a = loader_.sources().at(Concat(layer, kLoraASuffix)),
+            .b = loader_.sources().at(Concat(layer, kLoraBSuffix)),
+            .rank = lora.rank,
+            .scale = lora.scale()};
+  }
+
+  // `parameter` under the name `ours`, with that layer's adapter.
+  void AddMerged(const Parameter& parameter, std::string_view ours) {
+    GgufTensorToWrite tensor = {
+        .form = {architecture_, config(), ours},
+        .type = IsMatrix(parameter) ? TypeOfMatrix(parameter.cols()) : ElementType::kF32,
+        .rows = parameter.rows(),
+        .cols = parameter.cols(),
+        .is_vector = IsVector(parameter),
+        .source = loader_.sources().at(parameter.name())};
+    const std::string layer(ours.substr(0, ours.rfind('.')));
+    if (ours.ends_with(".weight") && adapted_.contains(layer)) tensor.adapter = AdapterOf(layer);
+    if (IsMatrix(parameter) && tensor.type != type_ && !std::exchange(fell_back_, true)) {
+      warnings_.push_back(Concat("matrices such as ", tensor.form.name, " are written in f16, ",
+                                 "since their rows are not whole blocks of ", NameOf(type_)));
+    }
+    Add(std::move(tensor));
+  }
+
+  void AddRopeFactors() {
+    const size_t pairs = config().head_size / 2;
+    const auto read = [factors = RopeFactors(config().rope, pairs)](size_t /*row*/, AnyView to) {
+      ConvertElements(AsRow(std::span(factors)), to, false);
+    };
+    Add({.form = {architecture_, config(), kGgufRopeFactors},
+         .type = ElementType::kF32,
+         .rows = 1,
+         .cols = pairs,
+         .is_vector = true,
+         .source = {.type = ElementType::kF32, .read_elements = read}});
+  }
+
+  void DescribeMergedModel() {
+    Require(!splits_head_ || architecture_.may_untie_head, path_, ": llama.cpp ties the head of ",
+            architecture_.name, " to the embedding, so an adapter of lm_head cannot be merged");
+    const std::filesystem::path named = model_.origin();
+    header_.Set("general.name",
+                Escape((HasGgufEnding(named) ? named.stem() : named.filename()).string(), ""));
+    WriteGgufConfig(architecture_, loader_.description(), header_);
+    warnings_ = GgufTokenizerWriter::Write(loader_.text_files(), config().vocabulary, header_);
+
+    if (architecture_.has_rope_factors && NeedsRopeFactors(config())) AddRopeFactors();
+    for (const Parameter* parameter : ParameterOwners(model_).Base(model_))
+      AddMerged(*parameter, parameter->name());
+    if (splits_head_) AddMerged(model_.parameters().at(kEmbeddingName), kHeadName);
+
+    Config merged = config();
+    merged.tied_head &= !splits_head_;
+    RequireSameInGguf(merged, header_.Parsed(path_.string()));
+  }
+
+  void DescribeAdapter() {
+    Require(!splits_head_, path_,
+            ": the head is tied to the embedding, so llama.cpp has no tensor ",
+            "for an adapter of lm_head; export the merged model");
+    const LoraOptions& lora = model_.options().lora;
+    header_.Set("adapter.type", "lora");
+    header_.Set("adapter.lora.alpha", lora.scale() * static_cast<float>(lora.rank));
+    for (const std::string& layer : adapted_) {
+      const Parameter& weight = model_.parameters().at(layer + ".weight");
+      const AdapterSources adapter = AdapterOf(layer);
+      // B has the rows of the weight, and so their order.
+      GgufForm of_a(architecture_, config(), weight.name()), of_b = of_a;
+      of_a.name += ".lora_a";
+      of_a.interleaved = 0;
+      of_b.name += ".lora_b";
+      Add({of_a, TypeOfMatrix(weight.cols()), lora.rank, weight.cols(), false, adapter.a});
+      Add({of_b, TypeOfMatrix(lora.rank), weight.rows(), lora.rank, false, adapter.b});
+    }
+  }
+
+  std::filesystem::path path_;
+  std::filesystem::path adapter_;
+  Loader loader_;
+  const GgufArchitecture& architecture_;
+  Model<> model_;
+  NameSet adapted_;
+  bool splits_head_;
+  WeightType type_;
+
+  GgufHeaderWriter header_;
+  std::vector<GgufTensorToWrite> tensors_;
+  std::vector<std::string> warnings_;
+  bool fell_back_ = false;
+};
+
+}  // namespace contraflow::detail
+
+#endif  // CONTRAFLOW_IO_GGUF_EXPORTER_H_

@@ -1,0 +1,86 @@
+// The tensors of a GGUF file. Each streams from its source, a band of rows at a time, so a model of
+// any size is written in a few megabytes.
+
+#ifndef CONTRAFLOW_IO_GGUF_TENSOR_WRITER_H_
+#define CONTRAFLOW_IO_GGUF_TENSOR_WRITER_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "contraflow/core/tensor.h"
+#include "contraflow/io/gguf/architectures.h"
+#include "contraflow/io/gguf/format.h"
+#include "contraflow/io/output_file.h"
+#include "contraflow/io/parameter_source.h"
+#include "contraflow/ops/products.h"
+
+namespace contraflow::detail {
+
+struct AdapterSources {
+  ParameterSource a, b;
+  size_t rank;
+  float scale;
+};
+
+struct GgufTensorToWrite {
+  GgufForm form;
+  WeightType type;
+  size_t rows, cols;
+  bool is_vector;
+  ParameterSource source;
+  std::optional<AdapterSources> adapter = {};  // to merge in
+};
+
+inline Matrix<float> ReadMatrix(Context& ctx, const ParameterSource& source, size_t rows,
+                                size_t cols) {
+  Matrix<float> matrix(rows, cols);
+  ReadValues(ctx, source, 0, matrix);
+  return matrix;
+}
+
+// From our order of rows and our values to the converter's. `from` begins with a head.
+inline void ToGgufForm(const GgufForm& form, AnyConstView from, AnyView to) {
+  for (size_t row = 0; row < from.rows(); ++row)
+    ConvertElements(from.Rows(row, 1), to.Rows(form.StoredRow(row), 1), false);
+  for (size_t i = 0; form.shift != 0 && i < to.size(); ++i) to.Set(0, i, to.Get(0, i) + form.shift);
+}
+
+inline void WriteGgufTensor(Context& ctx, const GgufTensorToWrite& tensor, OutputFile& file) {
+  const size_t rows = tensor.rows, cols = tensor.cols;
+  const std::optional<AdapterSources>& adapter = tensor.adapter;
+  Matrix<float> a(0, 0), b(0, 0);
+  if (adapter) {
+    a = ReadMatrix(ctx, adapter->a, adapter->rank, cols);
+    b = ReadMatrix(ctx, adapter->b, rows, adapter->rank);
+  }
+  Buffer reordered, stored;
+  const size_t unit = std::max<size_t>(tensor.form.interleaved, 1);
+  ForEachBand(rows, cols, unit, [&](size_t first_row, AnyView band) {
+    ReadValues(ctx, tensor.source, first_row, band);
+    if (adapter) {
+      const AnyConstView b_rows = AnyConstView(b).Rows(first_row, band.rows());
+      LaunchProducts(ctx, "MergeLora",
+                     {Product(Accumulate(band), ProductPrecision::kF32)
+                          .Add(Plain(b_rows), Plain(a), adapter->scale)});
+    }
+    reordered.Reserve(band.bytes());
+    const AnyView values(reordered.data(), ElementType::kF32, band.rows(), cols, cols);
+    const size_t width = tensor.is_vector ? 1 : cols;
+    ToGgufForm(tensor.form, band.WithColumns(width), values.WithColumns(width));
+
+    const size_t bytes = band.rows() * RowBytes(tensor.type, cols);
+    stored.Reserve(bytes);
+    if (!StoreValues(ctx, values, tensor.type, stored.data()))
+      Fail(file.path(), ": tensor ", Quoted(tensor.form.name), " ", WhyNotStored(tensor.type));
+    file.Write(stored.data(), bytes);
+  });
+  const size_t bytes = rows * RowBytes(tensor.type, cols);
+  file.Write(std::string(RoundUp(bytes, kGgufAlignment) - bytes, '\0'));
+}
+
+}  // namespace contraflow::detail
+
+#endif  // CONTRAFLOW_IO_GGUF_TENSOR_WRITER_H_

@@ -1,0 +1,43 @@
+// What LoadModel and LoadWeights are given.
+
+#ifndef CONTRAFLOW_IO_LOAD_OPTIONS_H_
+#define CONTRAFLOW_IO_LOAD_OPTIONS_H_
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "contraflow/core/quantized.h"
+#include "contraflow/io/rules.h"
+#include "contraflow/model/options.h"
+
+namespace contraflow::io {
+
+// How a model's frozen weights are held.
+struct FrozenWeights {
+  // Absent: as they are stored. kQ8_0 and kQ4_0 apply to the matrices of linear layers, the
+  // embedding and the head, where their rows are whole blocks.
+  std::optional<WeightType> type = {};
+  // Whether matrices that are used as stored stay in their file, which then must not be written to.
+  bool mapped = true;
+};
+
+struct LoadOptions {
+  // LoRA's targets may use our names or the checkpoint's. With InitialWeights::kDeferred, LoadModel
+  // checks the files and allocates nothing: size the run, then call LoadWeights.
+  ModelOptions model = {};
+  // Patterns (NameMatches) of our names or the checkpoint's. What is frozen stays in its stored
+  // type, so {"*"} suits a model that is only evaluated.
+  std::vector<std::string> freeze = {};
+  // A PEFT adapter folder, which then sets `model.lora`.
+  std::filesystem::path adapter = {};
+  // Whether a folder without weights gives random ones (from `model.seed`) instead of an error.
+  bool allow_random_weights = false;
+  Rules rules = kLatestRules;
+  FrozenWeights frozen = {};
+};
+
+}  // namespace contraflow::io
+
+#endif  // CONTRAFLOW_IO_LOAD_OPTIONS_H_

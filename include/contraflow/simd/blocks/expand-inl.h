@@ -1,0 +1,145 @@
+// Reads the blocks of core/block_type.h, and expands them to f32.
+
+#if defined(CONTRAFLOW_SIMD_BLOCKS_EXPAND_INL_H_) == defined(CONTRAFLOW_TARGET_TOGGLE)
+#ifdef CONTRAFLOW_SIMD_BLOCKS_EXPAND_INL_H_
+#undef CONTRAFLOW_SIMD_BLOCKS_EXPAND_INL_H_
+#else
+#define CONTRAFLOW_SIMD_BLOCKS_EXPAND_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "contraflow/core/block_type.h"
+#include "contraflow/simd/args/common.h"
+#include "contraflow/simd/args/operand.h"
+#include "contraflow/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+CONTRAFLOW_BEGIN_KERNELS
+
+// In every type, so many elements share a scale and lie side by side in their bit planes.
+inline constexpr size_t kRunSize = 16;
+using RunTag = hn::CappedTag<float, kRunSize>;
+
+// One block, as vectors of RunTag.
+template <BlockType kType>
+struct BlockReader {
+  static constexpr const BlockFormat& kFormat = kFormatOf<kType>;
+  using Signed = hn::RebindToSigned<RunTag>;
+
+  // From element `first + lane` on, where `first` begins a run.
+  HWY_INLINE hn::Vec<Signed> Levels(size_t first, size_t lane) const {
+    if constexpr (kFormat.low.bits == 8) {
+      return Widened<int8_t>(kFormat.low.byte(first) + lane);
+    } else if constexpr (kFormat.high.bits == 0) {
+      return Bits(kFormat.low, first, lane);
+    } else {
+      return hn::Or(Bits(kFormat.low, first, lane), hn::ShiftLeft<4>(HighBits(first, lane)));
+    }
+  }
+
+  // Of the group that holds `element`.
+  HWY_INLINE hn::Vec<RunTag> Scale(size_t element) const {
+    const auto scale = Half(kFormat.scale_byte);
+    if constexpr (kFormat.factors == GroupFactors::kNone) return scale;
+    return hn::Mul(scale, Factor(FactorsOf(kFormat, bytes, element / kFormat.group).of_scale));
+  }
+
+  HWY_INLINE hn::Vec<RunTag> Offset(size_t element) const {
+    const auto offset = Half(kFormat.scale_byte + sizeof(f16));
+    if constexpr (kFormat.factors == GroupFactors::kNone) return offset;
+    const int factor = FactorsOf(kFormat, bytes, element / kFormat.group).of_offset;
+    return hn::Neg(hn::Mul(offset, Factor(factor)));
+  }
+
+  HWY_INLINE void ExpandRun(size_t first, float* to) const {
+    const RunTag d;
+    const auto scale = Scale(first);
+    const auto offset = kFormat.has_offset ? Offset(first) : hn::Zero(d);
+    for (size_t lane = 0; lane < kRunSize; lane += hn::Lanes(d)) {
+      const auto steps =
+          hn::ConvertTo(d, hn::Sub(Levels(first, lane), hn::Set(Signed(), kFormat.zero)));
+      hn::StoreU(kFormat.has_offset ? hn::MulAdd(scale, steps, offset) : hn::Mul(scale, steps), d,
+                 to + lane);
+    }
+  }
+
+  const uint8_t* bytes;
+
+ private:
+  template <class Byte>
+  HWY_INLINE hn::Vec<Signed> Widened(size_t byte) const {
+    const auto* from = reinterpret_cast<const Byte*>(bytes + byte);
+    return hn::PromoteTo(Signed(), hn::LoadU(hn::Rebind<Byte, RunTag>(), from));
+  }
+
+  HWY_INLINE hn::Vec<Signed> Bits(const BitPlane& plane, size_t first, size_t lane) const {
+    return hn::And(
+        hn::ShiftRightSame(Widened<uint8_t>(plane.byte(first) + lane), plane.shift(first)),
+        hn::Set(Signed(), plane.mask()));
+  }
+
+  HWY_INLINE hn::Vec<Signed> HighBits(size_t first, size_t lane) const {
+    if constexpr (kFormat.high.width >= kRunSize) return Bits(kFormat.high, first, lane);
+    // A bit for each element of the run, in two bytes.
+    const auto bits = hn::Set(Signed(), HalfAt(bytes + kFormat.high.byte(first)).bits);
+    return hn::And(hn::Shr(bits, hn::Iota(Signed(), static_cast<int32_t>(lane))),
+                   hn::Set(Signed(), 1));
+  }
+
+  HWY_INLINE hn::Vec<RunTag> Half(size_t byte) const {
+    const auto bits = hn::Set(hn::Rebind<uint16_t, RunTag>(), HalfAt(bytes + byte).bits);
+    return WidenF16(RunTag(), hn::BitCast(hn::Rebind<hwy::float16_t, RunTag>(), bits));
+  }
+
+  static HWY_INLINE hn::Vec<RunTag> Factor(int factor) {
+    return hn::ConvertTo(RunTag(), hn::Set(Signed(), factor));
+  }
+};
+
+inline const uint8_t* RowOfBlocks(const StoredMatrix& stored, size_t row) {
+  return reinterpret_cast<const uint8_t*>(stored.elements.address(row));
+}
+
+// Of columns that are whole runs, to rows that lie `stride` apart.
+template <BlockType kType>
+HWY_NOINLINE void ExpandRuns(const StoredMatrix& stored, Range rows, Range cols, float* to,
+                             size_t stride) {
+  constexpr BlockFormat kFormat = kFormatOf<kType>;
+  for (size_t row = rows.begin; row < rows.end; ++row, to += stride) {
+    const uint8_t* blocks = RowOfBlocks(stored, row);
+    for (size_t col = cols.begin; col < cols.end; col += kRunSize) {
+      const BlockReader<kType> block = {blocks + col / kFormat.size * kFormat.bytes};
+      block.ExpandRun(col % kFormat.size, to + (col - cols.begin));
+    }
+  }
+}
+
+// Writes the values of the quantised `stored` to `to`, row after row.
+template <class D>
+HWY_NOINLINE void ExpandBlocks(D /*d*/, const StoredMatrix& stored, float* to) {
+  decltype(&ExpandRuns<BlockType::kQ8_0>) expand = nullptr;
+  VisitBlockType(*stored.blocks, [&]<BlockType kType>() { expand = &ExpandRuns<kType>; });
+  const size_t rows = stored.elements.rows(), stride = stored.elements.cols();
+  const size_t end = stored.first_col + stride;
+  for (size_t col = stored.first_col; col < end;) {
+    const size_t first = col - col % kRunSize;
+    const bool whole = first == col && end - col >= kRunSize;
+    const size_t next = whole ? end - end % kRunSize : std::min(first + kRunSize, end);
+    if (whole) expand(stored, {0, rows}, {col, next}, to, stride);
+    for (size_t row = 0; !whole && row < rows; ++row) {
+      float run[kRunSize];
+      expand(stored, {row, row + 1}, {first, first + kRunSize}, run, 0);
+      std::copy(run + (col - first), run + (next - first), to + row * stride);
+    }
+    to += next - col;
+    col = next;
+  }
+}
+
+CONTRAFLOW_END_KERNELS
+HWY_AFTER_NAMESPACE();
+
+#endif  // CONTRAFLOW_SIMD_BLOCKS_EXPAND_INL_H_
