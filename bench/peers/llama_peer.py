@@ -1,6 +1,7 @@
 """llama.cpp as a peer: decoding from a GGUF file. pip compiles its package for this CPU."""
 
 import os
+import sqlite3  # noqa: F401  # under conda it needs a newer libstdc++ than llama.cpp would load
 
 import llama_cpp
 

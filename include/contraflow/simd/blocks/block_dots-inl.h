@@ -19,14 +19,17 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
-// For each group of x, a vector whose lanes add up to its sum.
-inline void SumGroups(const float* x, size_t depth, size_t group, float* sums) {
+// For each group of x, a vector whose lanes add up to its sum: times minus the zero, unless the
+// type has offsets instead.
+inline void SumGroups(const float* x, size_t depth, const BlockFormat& format, float* sums) {
   const RunTag d;
+  const size_t group = format.group;
+  const auto factor = hn::Set(d, format.has_offset ? 1.0f : static_cast<float>(-format.zero));
   for (size_t first = 0; first < depth; first += group, sums += hn::Lanes(d)) {
     auto sum = hn::Zero(d);
     for (size_t i = first; i < first + group; i += hn::Lanes(d))
       sum = hn::Add(sum, hn::LoadU(d, x + i));
-    hn::StoreU(sum, d, sums);
+    hn::StoreU(hn::Mul(sum, factor), d, sums);
   }
 }
 
@@ -36,7 +39,7 @@ HWY_INLINE hn::Vec<RunTag> AddGroupDot(BlockReader<kType> block, size_t first, c
                                        hn::Vec<RunTag> x_sum, hn::Vec<RunTag> dot) {
   constexpr BlockFormat kFormat = kFormatOf<kType>;
   const RunTag d;
-  auto sum = kFormat.zero == 0 ? hn::Zero(d) : hn::Mul(x_sum, hn::Set(d, -kFormat.zero));
+  auto sum = kFormat.zero == 0 ? hn::Zero(d) : x_sum;
   HWY_UNROLL(8)
   for (size_t i = 0; i < kFormat.group; i += hn::Lanes(d)) {
     const auto levels = block.Levels(first + i / kRunSize * kRunSize, i % kRunSize);
@@ -46,26 +49,28 @@ HWY_INLINE hn::Vec<RunTag> AddGroupDot(BlockReader<kType> block, size_t first, c
   return hn::MulAdd(block.Scale(first), sum, dot);
 }
 
+// Two rows at once, which share the loads of x and keep two streams from memory open.
 template <BlockType kType>
 HWY_NOINLINE void AddDotsOfType(const float* x, const float* x_sums, const StoredMatrix& w,
                                 float scale, float* sums) {
   constexpr BlockFormat kFormat = kFormatOf<kType>;
+  constexpr size_t kBytesAhead = 1024;
   const RunTag d;
-  const size_t count = w.elements.rows(), half = DivideUp(count, 2);
-  const size_t groups = w.elements.cols() / kFormat.group;
-  constexpr size_t kGroups = kFormat.size / kFormat.group;
+  const size_t count = w.elements.rows(), half = DivideUp(count, 2), depth = w.elements.cols();
+  const size_t skipped = w.first_col / kFormat.size * kFormat.bytes;
   for (size_t j = 0; j < half; ++j) {
-    const size_t skipped = w.first_col / kFormat.size * kFormat.bytes;
     const uint8_t* w0 = RowOfBlocks(w, j) + skipped;
     const uint8_t* w1 = RowOfBlocks(w, std::min(j + half, count - 1)) + skipped;
+    const float* x_sum = x_sums;
     auto s0 = hn::Zero(d), s1 = s0;
-    for (size_t group = 0; group < groups; ++group) {
-      const size_t block = group / kGroups * kFormat.bytes, first = group % kGroups * kFormat.group;
-      const auto x_sum = hn::LoadU(d, x_sums + group * hn::Lanes(d));
-      FetchAhead(w0 + group * kFormat.bytes / kGroups, 1024, 1);
-      FetchAhead(w1 + group * kFormat.bytes / kGroups, 1024, 1);
-      s0 = AddGroupDot<kType>({w0 + block}, first, x + group * kFormat.group, x_sum, s0);
-      s1 = AddGroupDot<kType>({w1 + block}, first, x + group * kFormat.group, x_sum, s1);
+    for (size_t k = 0; k < depth; k += kFormat.size, w0 += kFormat.bytes, w1 += kFormat.bytes) {
+      FetchAhead(w0, kBytesAhead, kFormat.bytes);
+      FetchAhead(w1, kBytesAhead, kFormat.bytes);
+      HWY_UNROLL(8)
+      for (size_t first = 0; first < kFormat.size; first += kFormat.group, x_sum += hn::Lanes(d)) {
+        s0 = AddGroupDot<kType>({w0}, first, x + k + first, hn::LoadU(d, x_sum), s0);
+        s1 = AddGroupDot<kType>({w1}, first, x + k + first, hn::LoadU(d, x_sum), s1);
+      }
     }
     sums[j] += scale * hn::ReduceSum(d, s0);
     if (j + half < count) sums[j + half] += scale * hn::ReduceSum(d, s1);
@@ -76,7 +81,7 @@ HWY_NOINLINE void AddDotsOfType(const float* x, const float* x_sums, const Store
 template <class D>
 void AddBlockDots(D /*d*/, const float* x, const StoredMatrix& w, float scale, float* buffer,
                   float* sums) {
-  SumGroups(x, w.elements.cols(), FormatOf(*w.blocks).group, buffer);
+  SumGroups(x, w.elements.cols(), FormatOf(*w.blocks), buffer);
   VisitBlockType(*w.blocks,
                  [&]<BlockType kType>() { AddDotsOfType<kType>(x, buffer, w, scale, sums); });
 }

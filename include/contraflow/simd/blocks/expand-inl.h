@@ -34,6 +34,9 @@ struct BlockReader {
     if constexpr (kFormat.low.bits == 8) {
       return Widened<int8_t>(kFormat.low.byte(first) + lane);
     } else if constexpr (kFormat.high.bits == 0) {
+      // The upper bits need no mask, which the compiler does not see.
+      if (kFormat.size == 2 * kRunSize && first != 0)
+        return hn::ShiftRight<4>(Widened<uint8_t>(kFormat.low.byte(first) + lane));
       return Bits(kFormat.low, first, lane);
     } else {
       return hn::Or(Bits(kFormat.low, first, lane), hn::ShiftLeft<4>(HighBits(first, lane)));

@@ -55,8 +55,9 @@ class ProductLayout {
   void CutColumns(double task_cost, size_t workers) {
     // Square tasks pack the least.
     const double area = task_cost / static_cast<double>(element_cost());
-    const auto square =
-        static_cast<size_t>(std::max(std::sqrt(area), area / static_cast<double>(rows())));
+    // Fewer rows than a unit cost as much as one, and only their columns can be shared out.
+    const auto height = static_cast<double>(std::max(rows(), method_.row_unit));
+    const auto square = static_cast<size_t>(std::max(std::sqrt(area), area / height));
     const size_t widest = std::min(method_.most_cols, square);
     col_units_ = DivideUp(cols(), method_.col_unit);
     blocks_ = DivideUp(col_units_, std::max<size_t>(widest / method_.col_unit, 1));
