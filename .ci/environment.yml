@@ -8,9 +8,11 @@ dependencies:
   - pytest=9.1
   - ruff=0.16
   - mypy=2.3
+  - llama.cpp=9222=cpu*
   - pip
   # Their conda packages are many releases behind.
   - pip:
       - transformers==5.27.1
       - peft==0.22.0
       - tokenizers==0.23.3
+      - gguf==0.19.0

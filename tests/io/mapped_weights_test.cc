@@ -1,4 +1,4 @@
-// Frozen weights in int8 stay in their file, and are rounded once.
+// Frozen matrices stay in their file, and in int8 they are rounded once.
 
 #include <gtest/gtest.h>
 
@@ -57,12 +57,26 @@ size_t Roundings(const Profile& profile) {
   return calls;
 }
 
-TEST_F(MappedWeightsTest, OnlyLinearLayersOfAModelThatTrainsInInt8AreMapped) {
-  EXPECT_TRUE(Adapted().parameters().at(kUp).borrowed());
-  EXPECT_FALSE(Adapted().parameters().at("embed_tokens.weight").borrowed());
-  EXPECT_FALSE(Adapted(Precision::kBF16).parameters().at(kUp).borrowed());
-  const io::LoadOptions inference = {.model = {.precision = Precision::kInt8}, .freeze = {"*"}};
-  EXPECT_FALSE(io::LoadModel(folder(), inference).parameters().at(kUp).borrowed());
+TEST_F(MappedWeightsTest, OnlyFrozenMatricesThatAreUsedAsStoredAreMapped) {
+  const auto is_mapped = [&](const char* name, const io::LoadOptions& options) {
+    return io::LoadModel(folder(), options).parameters().at(name).borrowed();
+  };
+  EXPECT_TRUE(is_mapped(kUp, {.freeze = {"*"}}));
+  EXPECT_TRUE(is_mapped("embed_tokens.weight", {.model = {.lora = {3}}}));
+  EXPECT_FALSE(is_mapped("norm.weight", {.freeze = {"*"}}));
+  EXPECT_FALSE(is_mapped(kUp, {.freeze = {"embed_tokens"}}));
+  EXPECT_FALSE(is_mapped(kUp, {.freeze = {"*"}, .frozen = {.type = ElementType::kF32}}));
+  EXPECT_FALSE(is_mapped(kUp, {.freeze = {"*"}, .frozen = {.mapped = false}}));
+}
+
+TEST_F(MappedWeightsTest, LoadingAgainRecoversFromAWrite) {
+  Context ctx;
+  Model<> model = io::LoadModel(folder(), {.freeze = {"*"}});
+  const double loss = model.Evaluate(ctx, BatchOf()).sum;
+  fs::last_write_time(file(), fs::last_write_time(file()) + std::chrono::seconds(1));
+  ExpectError([&] { model.Evaluate(ctx, BatchOf()); }, "has been written to");
+  io::LoadWeights(model, folder());
+  EXPECT_EQ(model.Evaluate(ctx, BatchOf()).sum, loss);
 }
 
 TEST_F(MappedWeightsTest, KeptRoundingsChangeNoBitOnAnyTarget) {

@@ -12,6 +12,7 @@
 #include "contraflow/testing.h"
 #include "contraflow/testing/twins/model.h"
 #include "tests/model/small_models.h"
+#include "tests/support/random_blocks.h"
 
 namespace contraflow::test {
 namespace {
@@ -219,6 +220,33 @@ TEST(ModelGradient, InBf16WithEitherMethod) {
     }
   });
   RecordProperty("error", detail::Concat(largest_error));
+}
+
+TEST(ModelGradient, OverAQuantisedBase) {
+  Config config = Small("qwen3");
+  config.layers = 1;
+  config.hidden = 256;
+  config.intermediate = 32;
+  config.head_size = 8;
+  Model<> model = Scrambled(config, {.lora = {.rank = 2, .targets = {"*_proj", "lm_head"}}});
+  using enum BlockType;
+  const std::map<std::string, BlockType> types = {{"embed_tokens", kQ6_K},
+                                                  {"layers.0.self_attn.q_proj", kQ4_K},
+                                                  {"layers.0.self_attn.k_proj", kQ5_K},
+                                                  {"layers.0.self_attn.v_proj", kQ8_0},
+                                                  {"layers.0.self_attn.o_proj", kQ4_0},
+                                                  {"layers.0.mlp.gate_proj", kQ4_1},
+                                                  {"layers.0.mlp.up_proj", kQ5_0},
+                                                  {"layers.0.mlp.down_proj", kQ5_1}};
+  for (const auto& [layer, type] : types) {
+    Parameter& weight = model.parameters().at(layer + ".weight");
+    QuantizedMatrix blocks(type, weight.rows(), weight.cols());
+    FillBlocks(blocks.bytes(), type, Random().Fork(layer));
+    weight.Freeze(std::move(blocks));
+  }
+  model.parameters().Unfreeze("mixer_norm");
+  ExpectTrueGradients(model, BatchOf({5, 2}));
+  ExpectTrueGradients(model, BatchOf({2}));  // in dot products
 }
 
 }  // namespace

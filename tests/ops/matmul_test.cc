@@ -256,5 +256,18 @@ TEST(StackedProducts, RandomShapes) {
   }
 }
 
+TEST(MatMul, SharesOneRowAmongTheWorkers) {
+  // It runs only the first task.
+  struct HalfDone final : Executor {
+    size_t workers() const override { return 2; }
+    void Run(size_t /*tasks*/, TaskFunction function) override { function(0, 0); }
+  } executor;
+  Context ctx({.executor = &executor});
+  Matrix<float> w(1024, 512), x(1, 512), y(1, 1024);
+  std::fill_n(y.data(), y.size(), 1.0f);
+  MatMul(ctx, w, x, y);
+  EXPECT_EQ(std::count(y.data(), y.data() + y.size(), 0.0f), 512);
+}
+
 }  // namespace
 }  // namespace contraflow::test

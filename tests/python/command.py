@@ -4,6 +4,7 @@ import atexit
 import json
 import os
 import random
+import resource
 import signal
 import subprocess
 import time
@@ -13,6 +14,8 @@ from typing import Any
 
 EXAMPLE_DATA = Path(__file__).parents[2] / "examples" / "data"
 TEXT = EXAMPLE_DATA / "sample.txt"
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 548105171\n"
+MIB = 1 << 20
 
 # With dropout, so that random state matters.
 TINY_GPT2 = {
@@ -65,6 +68,11 @@ def refusal(*arguments: object, **options: Any) -> str:
     result = run(*arguments, **options)
     assert result.returncode == 1, result.stderr
     return result.stderr
+
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_AS, (512 * MIB, 512 * MIB))
+    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
 
 def wait_until(condition: Callable[[], object], process: subprocess.Popen[str]) -> None:

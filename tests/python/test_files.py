@@ -2,13 +2,12 @@
 
 import json
 import os
-import resource
 import shutil
 import struct
 
 import pytest
 import torch
-from command import contraflow, refusal
+from command import LFS_POINTER, MIB, cap, contraflow, refusal
 from reference import make_model
 
 TEXT = "First line, with a é.\n\nThird line.\nAnd the last one.\n"
@@ -18,8 +17,6 @@ LINES = [
     {"input_ids": [5, 6, 7, 8], "labels": [-100, -100, 7, 9]},
 ]
 JSONL = "".join(json.dumps(line) + "\n" for line in LINES)
-LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 548105171\n"
-MIB = 1 << 20
 
 
 @pytest.fixture(scope="module")
@@ -124,11 +121,6 @@ BAD_FILES = [
     ("data.jsonl", replaced(b'{"text": "ab"}\n{"input_ids": [1, 256]}'), "line 2"),
     ("data.jsonl", replaced(JSONL.encode("utf-16")), "UTF-16"),
 ]
-
-
-def cap():
-    resource.setrlimit(resource.RLIMIT_AS, (512 * MIB, 512 * MIB))
-    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
 
 @pytest.mark.parametrize(("name", "damage", "cause"), BAD_FILES)

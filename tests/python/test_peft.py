@@ -4,13 +4,13 @@ import json
 import os
 import shutil
 import subprocess
-import warnings
 from pathlib import Path
 
 import pytest
 import torch
+from adapters import load_adapted, make_adapter
 from command import contraflow, figures, refusal, run
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import PeftModel
 from reference import (
     FAMILIES,
     assert_close,
@@ -22,7 +22,6 @@ from reference import (
     mean_loss,
     our_loss_and_gradients,
     random_examples,
-    randomize,
     write_examples,
 )
 from safetensors.torch import load_file
@@ -37,20 +36,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return write_examples(tmp_path_factory.mktemp("data") / "data.jsonl", EXAMPLES)
-
-
-def make_adapter(base, folder, **options):
-    config = LoraConfig(**{"task_type": "CAUSAL_LM", "r": 3, "lora_alpha": 5, **options})
-    model = get_peft_model(load(base).float(), config)
-    randomize((name, p) for name, p in model.named_parameters() if p.requires_grad)
-    model.save_pretrained(folder)
-    return folder
-
-
-def load_adapted(base, adapter):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", message=".*(missing|unexpected).*")
-        return PeftModel.from_pretrained(load(base), adapter, is_trainable=True).double().eval()
 
 
 def our_loss(base, data, *flags):

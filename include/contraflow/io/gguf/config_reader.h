@@ -34,6 +34,13 @@ inline const char* GgufEpsilonKey(const Config& config) {
                                          : "attention.layer_norm_rms_epsilon";
 }
 
+// As Config has it.
+inline float GgufAttentionScale(const GgufArchitecture& architecture, const Config& config) {
+  if (config.layers == 0 || config.layers != architecture.layers_with_other_scale) return 0;
+  const size_t divisor = config.hidden / config.heads;
+  return static_cast<float>(1 / std::sqrt(static_cast<double>(divisor)));
+}
+
 // With a period of 0, no layer is global.
 inline Mixer MixerInPeriod(size_t layer, size_t period) {
   return period != 0 && (layer + 1) % period == 0 ? Mixer::kGlobalAttention
@@ -117,11 +124,7 @@ class GgufConfigReader {
       c.final_softcap = Key("final_logit_softcapping").Or(c.final_softcap);
     if (settings.Has("attn_logit_softcapping"))
       c.attention_softcap = Key("attn_logit_softcapping").Or(c.attention_softcap);
-    c.attention_scale = 0;
-    if (c.layers != 0 && c.layers == architecture_.layers_with_other_scale) {
-      const size_t divisor = c.hidden / c.heads;
-      c.attention_scale = static_cast<float>(1 / std::sqrt(static_cast<double>(divisor)));
-    }
+    c.attention_scale = GgufAttentionScale(architecture_, c);
   }
 
   void ReadMixers() {

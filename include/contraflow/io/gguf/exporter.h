@@ -4,6 +4,7 @@
 #define CONTRAFLOW_IO_GGUF_EXPORTER_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -95,6 +96,33 @@ class GgufExporter {
     return fits ? type_ : ElementType::kF16;
   }
 
+  // The model as it is written.
+  Config Exported() const {
+    Config exported = config();
+    exported.tied_head &= !splits_head_;
+    if (architecture_.layers_with_other_scale != 0)
+      exported.attention_scale = GgufAttentionScale(architecture_, config());
+    return exported;
+  }
+
+  // Gemma's scale of scores has no key. Where llama.cpp would assume another, the last parameter
+  // that the queries pass through makes up for it.
+  float FactorOf(std::string_view ours) {
+    const auto factor =
+        static_cast<float>(std::sqrt(ScoreDivisor(Exported()) / ScoreDivisor(config())));
+    if (factor == 1 || !NameMatches(config().qk_norms ? "q_norm" : "q_proj", ours)) return 1;
+    if (!config().qk_norms) {
+      Warn(
+          "GGUF has no query_pre_attn_scalar, so q_proj is rescaled to make up for it; do not mix "
+          "this file with models or adapters from elsewhere");
+    }
+    return factor;
+  }
+
+  void Warn(std::string warning) {
+    if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(std::move(warning));
+  }
+
   AdapterSources AdapterOf(const std::string& layer) const {
     const LoraOptions& lora = model_.options().lora;
     return {.a = loader_.sources().at(Concat(layer, kLoraASuffix)),
@@ -111,13 +139,13 @@ class GgufExporter {
         .rows = parameter.rows(),
         .cols = parameter.cols(),
         .is_vector = IsVector(parameter),
-        .source = loader_.sources().at(parameter.name())};
+        .source = loader_.sources().at(parameter.name()),
+        .factor = FactorOf(ours)};
     const std::string layer(ours.substr(0, ours.rfind('.')));
     if (ours.ends_with(".weight") && adapted_.contains(layer)) tensor.adapter = AdapterOf(layer);
-    if (IsMatrix(parameter) && tensor.type != type_ && !std::exchange(fell_back_, true)) {
-      warnings_.push_back(Concat("matrices such as ", tensor.form.name, " are written in f16, ",
-                                 "since their rows are not whole blocks of ", NameOf(type_)));
-    }
+    if (IsMatrix(parameter) && tensor.type != type_)
+      Warn(Concat("matrices whose rows are not whole blocks of ", NameOf(type_),
+                  " are written in f16"));
     Add(std::move(tensor));
   }
 
@@ -148,9 +176,7 @@ class GgufExporter {
       AddMerged(*parameter, parameter->name());
     if (splits_head_) AddMerged(model_.parameters().at(kEmbeddingName), kHeadName);
 
-    Config merged = config();
-    merged.tied_head &= !splits_head_;
-    RequireSameInGguf(merged, header_.Parsed(path_.string()));
+    RequireSameInGguf(Exported(), header_.Parsed(path_.string()));
   }
 
   void DescribeAdapter() {
@@ -169,7 +195,14 @@ class GgufExporter {
       of_a.interleaved = 0;
       of_b.name += ".lora_b";
       Add({of_a, TypeOfMatrix(weight.cols()), lora.rank, weight.cols(), false, adapter.a});
-      Add({of_b, TypeOfMatrix(lora.rank), weight.rows(), lora.rank, false, adapter.b});
+      Add({of_b,
+           TypeOfMatrix(lora.rank),
+           weight.rows(),
+           lora.rank,
+           false,
+           adapter.b,
+           {},
+           FactorOf(weight.name())});
     }
   }
 
@@ -185,7 +218,6 @@ class GgufExporter {
   GgufHeaderWriter header_;
   std::vector<GgufTensorToWrite> tensors_;
   std::vector<std::string> warnings_;
-  bool fell_back_ = false;
 };
 
 }  // namespace contraflow::detail

@@ -32,6 +32,7 @@ struct GgufTensorToWrite {
   bool is_vector;
   ParameterSource source;
   std::optional<AdapterSources> adapter = {};  // to merge in
+  float factor = 1;                            // of the converter's values
 };
 
 inline Matrix<float> ReadMatrix(Context& ctx, const ParameterSource& source, size_t rows,
@@ -42,10 +43,11 @@ inline Matrix<float> ReadMatrix(Context& ctx, const ParameterSource& source, siz
 }
 
 // From our order of rows and our values to the converter's. `from` begins with a head.
-inline void ToGgufForm(const GgufForm& form, AnyConstView from, AnyView to) {
+inline void ToGgufForm(const GgufForm& form, float factor, AnyConstView from, AnyView to) {
   for (size_t row = 0; row < from.rows(); ++row)
     ConvertElements(from.Rows(row, 1), to.Rows(form.StoredRow(row), 1), false);
-  for (size_t i = 0; form.shift != 0 && i < to.size(); ++i) to.Set(0, i, to.Get(0, i) + form.shift);
+  if (form.shift == 0 && factor == 1) return;
+  for (size_t i = 0; i < to.size(); ++i) to.Set(0, i, (to.Get(0, i) + form.shift) * factor);
 }
 
 inline void WriteGgufTensor(Context& ctx, const GgufTensorToWrite& tensor, OutputFile& file) {
@@ -69,7 +71,7 @@ inline void WriteGgufTensor(Context& ctx, const GgufTensorToWrite& tensor, Outpu
     reordered.Reserve(band.bytes());
     const AnyView values(reordered.data(), ElementType::kF32, band.rows(), cols, cols);
     const size_t width = tensor.is_vector ? 1 : cols;
-    ToGgufForm(tensor.form, band.WithColumns(width), values.WithColumns(width));
+    ToGgufForm(tensor.form, tensor.factor, band.WithColumns(width), values.WithColumns(width));
 
     const size_t bytes = band.rows() * RowBytes(tensor.type, cols);
     stored.Reserve(bytes);

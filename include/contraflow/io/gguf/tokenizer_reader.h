@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -40,7 +41,7 @@ class GgufTokenizerReader {
     Json json = {{"version", "1.0"}, {"added_tokens", Json::array()}, {"model", {{"type", "BPE"}}}};
     Json& vocabulary = json["model"]["vocab"] = Json::object();
     for (size_t id = 0; id < tokens_.size(); ++id) {
-      if (kinds_[id] == GgufToken::kUnused || tokens_[id].empty()) continue;
+      if (!IsUsed(id)) continue;
       vocabulary[tokens_[id]] = id;
       if (IsAdded(id)) json["added_tokens"].push_back(AddedToken(id));
     }
@@ -127,6 +128,8 @@ class GgufTokenizerReader {
     if (!id || static_cast<size_t>(*id) >= tokens_.size()) return std::nullopt;
     return static_cast<size_t>(*id);
   }
+
+  bool IsUsed(size_t id) const { return kinds_[id] != GgufToken::kUnused && !tokens_[id].empty(); }
 
   // Whether it is sought in the text before anything else happens.
   bool IsAdded(size_t id) const {
@@ -220,31 +223,37 @@ class GgufTokenizerReader {
       model["unk_token"] = tokens_[*unknown];
   }
 
-  // SentencePiece joins any two neighbours that make a token, and the one with the best score
-  // first.
+  // SentencePiece joins any two neighbours that make a token: those with the best score first, and
+  // of equals the leftmost. Merges have no ties, so there the longest left part stands in for that.
   Json MergesByScore() const {
+    struct Merge {
+      float score;
+      std::string_view left, right;
+    };
     const std::vector<float> scores = NumberOfEachToken("tokenizer.ggml.scores", 0.0f);
     std::unordered_set<std::string_view> known;
-    std::vector<size_t> order;
     for (size_t id = 0; id < tokens_.size(); ++id) {
-      if (kinds_[id] == GgufToken::kUnused || tokens_[id].empty()) continue;
-      known.insert(tokens_[id]);
-      if (kinds_[id] == GgufToken::kNormal) order.push_back(id);
+      if (IsUsed(id) && kinds_[id] != GgufToken::kByte) known.insert(tokens_[id]);
     }
-    std::ranges::stable_sort(order, [&](size_t a, size_t b) { return scores[a] > scores[b]; });
-    Json merges = Json::array();
-    for (const size_t id : order) {
+    std::vector<Merge> merges;
+    for (size_t id = 0; id < tokens_.size(); ++id) {
+      if (kinds_[id] != GgufToken::kNormal) continue;
       const std::string_view token = tokens_[id];
       Require(token.size() <= kMaxPieceBytes, header_.source(), ": token ", id,
               " exceeds the limit of ", kMaxPieceBytes, " bytes");
       for (size_t cut = 1; cut < token.size(); ++cut) {
-        if (known.contains(token.substr(0, cut)) && known.contains(token.substr(cut)))
-          merges.push_back(Json::array({token.substr(0, cut), token.substr(cut)}));
+        const Merge merge = {scores[id], token.substr(0, cut), token.substr(cut)};
+        if (known.contains(merge.left) && known.contains(merge.right)) merges.push_back(merge);
       }
       Require(merges.size() <= kMaxTokenizerIds, header_.source(),
               ": the tokenizer's merges exceed the limit of ", kMaxTokenizerIds);
     }
-    return merges;
+    std::ranges::stable_sort(merges, std::greater(), [](const Merge& merge) {
+      return std::pair(merge.score, merge.left.size());
+    });
+    Json list = Json::array();
+    for (const Merge& merge : merges) list.push_back(Json::array({merge.left, merge.right}));
+    return list;
   }
 
   const GgufHeader& header_;
