@@ -1,6 +1,7 @@
 """Small models that llama.cpp can run, and GGUF files as the `gguf` package sees them."""
 
 import json
+import re
 import shutil
 from functools import cache
 
@@ -47,7 +48,9 @@ def as_sentence_piece_gives_it(spec):
         [token[:cut], token[cut:]]
         for token in dict.fromkeys(merged)
         for cut in reversed(range(1, len(token)))
-        if token[:cut] in vocabulary and token[cut:] in vocabulary and "<0x" not in token
+        if token[:cut] in vocabulary
+        and token[cut:] in vocabulary
+        and not re.search("<0x..>", token)
     ]
     spec["added_tokens"] = [t for t in spec["added_tokens"] if "▁" not in t["content"]]
     return spec

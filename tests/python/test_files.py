@@ -98,7 +98,7 @@ BAD_FILES = [
     (WEIGHTS, replaced(safetensors(tensor([1 << 33, 1 << 33], 0))), "does not fit its shape"),
     (WEIGHTS, sized(4096 * MIB, safetensors({})), "follow the last tensor"),
     ("pytorch_model.bin", as_only_weights(pickled), "pickle checkpoint"),
-    ("model.gguf", as_only_weights(replaced(b"GGUF")), "cannot be read"),
+    ("model.gguf", as_only_weights(replaced(b"GGUF")), "give this file as the model"),
     (INDEX, index_of("../outside.safetensors"), "outside the model's folder"),
     (INDEX, index_of("/outside.safetensors"), "outside the model's folder"),
     (CONFIG, replaced(LFS_POINTER), "Git LFS pointer"),
