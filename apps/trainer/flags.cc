@@ -146,6 +146,7 @@ void AddModel(CLI::App& app, Flags& flags) {
   AddModelFiles(app, flags);
   AddType(app, "--frozen-type", flags.job.frozen.type,
           "Hold frozen weights in this type; default: as stored");
+  flags.job.frozen.mapped = true;
   app.add_flag_callback(
       "--no-mmap", [&flags] { flags.job.frozen.mapped = false; },
       "Copy frozen weights, instead of leaving them in their file");
@@ -281,7 +282,7 @@ void AddExport(CLI::App& app, Flags& flags) {
   AddModelFiles(app, flags);
   AddPath(app, "--out", flags.job.out, "FILE", "The GGUF file")->required();
   AddType(app, "--type", flags.exported_type, "Of matrices; default: f16, or f32 for an adapter");
-  app.add_flag("--adapter-only", flags.adapter_only, "Write the adapter, for llama.cpp's --lora")
+  app.add_flag("--adapter-only", flags.adapter_only, "Write the adapter alone, and no model")
       ->needs("--adapter");
   app.add_flag("--overwrite", flags.job.overwrite, "Replace --out if it exists");
 }

@@ -154,6 +154,15 @@ TEST_F(GgufTest, WhatWouldWriteIntoBlocksIsRefusedAndWhatSavesThemExpandsThem) {
   EXPECT_EQ(model.Evaluate(ctx_, BatchOf()).sum, loss);
 }
 
+TEST_F(GgufTest, ADeferredModelKeepsTheBlocksThatItWasSizedWith) {
+  Export(InBlocks("qwen3"), ElementType::kF16);
+  Model<> model = io::LoadModel(file(), {.model = {.weights = InitialWeights::kDeferred},
+                                         .freeze = {"*"},
+                                         .frozen = {.type = BlockType::kQ4_0}});
+  io::LoadWeights(model, file());
+  EXPECT_TRUE(model.parameters().at(kUp).quantized());
+}
+
 TEST_F(GgufTest, RandomWeightsAreQuantisedFromTheSameDraw) {
   io::SaveModel(Model<>(InBlocks("qwen3")), folder());
   fs::remove(folder() / "model.safetensors");

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <string>
+#include <utility>
 
 #include "contraflow/io.h"
 #include "tests/io/text_fixtures.h"
@@ -58,7 +59,8 @@ size_t Roundings(const Profile& profile) {
 }
 
 TEST_F(MappedWeightsTest, OnlyFrozenMatricesThatAreUsedAsStoredAreMapped) {
-  const auto is_mapped = [&](const char* name, const io::LoadOptions& options) {
+  const auto is_mapped = [&](const char* name, io::LoadOptions options) {
+    options.frozen.mapped = options.frozen.mapped.value_or(true);
     return io::LoadModel(folder(), options).parameters().at(name).borrowed();
   };
   EXPECT_TRUE(is_mapped(kUp, {.freeze = {"*"}}));
@@ -69,9 +71,18 @@ TEST_F(MappedWeightsTest, OnlyFrozenMatricesThatAreUsedAsStoredAreMapped) {
   EXPECT_FALSE(is_mapped(kUp, {.freeze = {"*"}, .frozen = {.mapped = false}}));
 }
 
+TEST_F(MappedWeightsTest, AProgramOfTheFirstReleaseKeepsItsViewsAndMayRewriteTheFile) {
+  Model<> model = Adapted(Precision::kBF16);
+  Parameter& weight = model.parameters().at(kUp);
+  const AnyConstView view = std::as_const(weight).value();
+  Write("model.safetensors", "short");
+  weight.value().Set(0, 0, 42);
+  EXPECT_EQ(view.Get(0, 0), 42);
+}
+
 TEST_F(MappedWeightsTest, LoadingAgainRecoversFromAWrite) {
   Context ctx;
-  Model<> model = io::LoadModel(folder(), {.freeze = {"*"}});
+  Model<> model = io::LoadModel(folder(), {.freeze = {"*"}, .frozen = {.mapped = true}});
   const double loss = model.Evaluate(ctx, BatchOf()).sum;
   fs::last_write_time(file(), fs::last_write_time(file()) + std::chrono::seconds(1));
   ExpectError([&] { model.Evaluate(ctx, BatchOf()); }, "has been written to");

@@ -95,6 +95,12 @@ def test_forms_of_one_model(good, tmp_path):
     assert f"{second}: No such file" in refusal("eval", "--model", first, "--data", TEXT)
 
 
+def test_an_end_of_turn_that_a_converter_took_for_an_ordinary_token(good, tmp_path):
+    ordinary = rewrite(good, tmp_path / "model.gguf", {"tokenizer.ggml.token_type": [1] * 2560})
+    ids = contraflow("generate", "--model", ordinary, "--prompt", "<|im_end|>", "--max-tokens", 0)
+    assert ids["prompt_ids"] == [2500, 2503]
+
+
 BAD_FILES = [
     (of_bytes(lambda _: b""), "empty"),
     (of_bytes(lambda _: LFS_POINTER), "Git LFS pointer"),
@@ -128,6 +134,7 @@ BAD_FILES = [
     (changed({"llama.attention.head_count": [4, 2]}), "not a list"),
     (changed({"llama.expert_count": 8}), '"llama.expert_count" is not supported'),
     (changed({"llama.rope.scaling.type": "yarn"}), '"yarn", which is not supported'),
+    (changed({"llama.rope.scaling.attn_factor": 2.0}), "attn_factor"),
     (changed({"tokenizer.ggml.model": "t5"}), '"t5", which is not supported'),
     (changed({"tokenizer.ggml.model": "none"}), "has no tokenizer"),
     (changed({"tokenizer.ggml.pre": "viking"}), '"viking", which is not supported'),

@@ -25,6 +25,7 @@ from reference import (
     assert_greedy,
     load,
     loss_and_gradients,
+    make_model,
     mean_loss,
     our_loss_and_gradients,
     random_examples,
@@ -158,6 +159,20 @@ def test_frozen_type_rounds_as_the_gguf_package_does(family, kind, data, tmp_pat
     assert loss_of(out, data, "--seq", 16) == pytest.approx(result["val_loss"], rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [
+        ("recurrent_gemma", {"lru_width": 1260}),
+        ("gpt2", {"n_inner": 7000}),
+        ("llama", {"intermediate_size": 7000}),
+    ],
+)
+def test_a_narrower_type_reads_every_layout_in_bands(family, sizes, data, tmp_path):
+    folder = make_model(tmp_path / "model", family, **sizes)
+    narrow = with_weights(folder, tmp_path / "narrow", lambda _, values: values.astype("f2"))
+    assert loss_of(folder, data, "--frozen-type", "f16") == loss_of(narrow, data)
+
+
 def test_a_run_resumes_only_on_the_same_type(tmp_path):
     file = in_gguf(make_servable_model(tmp_path / "model", "llama"), "f16")
     train = ("train", "--model", file, "--data", TEXT, "--lora-rank", 2, "--seq", 16, "--steps", 4)
@@ -184,7 +199,10 @@ def test_the_estimate_counts_blocks_and_the_advice_names_a_type_that_fits(tmp_pa
         result = contraflow(*lora, "--memory-limit", limit, "--frozen-type", kind)
         assert result["estimate_mib"] - 5 < result["peak_mib"] < result["estimate_mib"] + 30
     assert "--frozen-type q4_0, it would still need" in refusal(*lora, "--memory-limit", 20)
-    assert "--lora-rank 8 and --frozen-type q8_0" in refusal(*bench, "--memory-limit", 100)
+    advice = refusal(*bench, "--memory-limit", 100)
+    promised = re.search(r"that and --frozen-type q8_0, it would fit, in about (\d+)", advice)[1]
+    result = contraflow(*bench, "--lora-rank", 8, "--frozen-type", "q8_0")
+    assert result["estimate_mib"] == pytest.approx(int(promised), abs=1)
 
 
 def test_a_type_that_cannot_apply_draws_a_warning(data, tmp_path):

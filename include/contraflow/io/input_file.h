@@ -63,7 +63,8 @@ inline void RequireFolder(const std::filesystem::path& folder) {
   std::error_code error;
   if (std::filesystem::is_directory(folder, error)) return RefuseInterruptedSave(folder);
   Require(!std::filesystem::is_regular_file(folder, error), folder,
-          ": not a folder; give the folder that holds the config and the safetensors weights");
+          ": not a folder; give the folder that holds the config and the safetensors weights, or "
+          "for a model, a GGUF file");
   Require(!FileExists(folder), folder, ": not a folder");
   const bool like_hub_name = folder.is_relative() && !folder.string().starts_with('.') &&
                              folder.has_filename() &&

@@ -20,7 +20,8 @@ struct FrozenWeights {
   // embedding and the head, where their rows are whole blocks.
   std::optional<WeightType> type = {};
   // Whether matrices that are used as stored stay in their file, which then must not be written to.
-  bool mapped = true;
+  // Absent: they do in a GGUF file and in int8. Other programs may count on having a copy.
+  std::optional<bool> mapped = {};
 };
 
 struct LoadOptions {

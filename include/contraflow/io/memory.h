@@ -144,21 +144,38 @@ inline std::string Describe(const TrainingMemory& memory) {
 
 namespace detail {
 
+// What a run would need with its frozen matrices in `type`. One that trains its weights would
+// instead train adapters of rank 8, each element with its gradient and two moments.
+inline uint64_t TotalIn(const TrainingMemory& memory, const AnyModel& model, BlockType type,
+                        bool adds_adapters) {
+  uint64_t total =
+      memory.total() - memory.model.weights + WeightBytesIn(model, type, adds_adapters);
+  if (!adds_adapters) return total;
+  for (const Parameter& parameter : model.parameters()) {
+    if (ParameterAccess::projects(parameter))
+      total += 8 * (parameter.rows() + parameter.cols()) * 4 * sizeof(float);
+  }
+  return total - memory.model.gradients - memory.optimizer;
+}
+
 // The widest type of blocks that makes a run fit in `room`, or else what the narrowest would need.
 inline std::string BlockAdvice(const TrainingMemory& memory, const AnyModel& model, uint64_t room) {
-  const bool trains_all = memory.model.gradients != 0 && model.options().lora.rank == 0;
+  const bool adds_adapters = memory.model.gradients != 0 && model.options().lora.rank == 0;
   for (const BlockType type : {BlockType::kQ8_0, BlockType::kQ4_0}) {
-    const uint64_t weights = WeightBytesIn(model, type, /*freezes=*/trains_all);
-    // Adapters have a small state in place of the weights' own.
-    const uint64_t state = trains_all ? memory.model.gradients + memory.optimizer : 0;
-    const uint64_t total = memory.total() - memory.model.weights - state + weights;
-    if (weights >= memory.model.weights || (total > room && type != BlockType::kQ4_0)) continue;
-    return Concat("With ", trains_all ? "--lora-rank 8 and " : "", "--frozen-type ", NameOf(type),
-                  ", it would ", total > room ? "still need " : "fit: it would need ",
-                  trains_all ? "about " : "", MiBText(total), " MiB, of which the weights take ",
-                  MiBText(weights), ".\n");
+    const uint64_t total = TotalIn(memory, model, type, adds_adapters);
+    if (total >= memory.total() || (total > room && type != BlockType::kQ4_0)) continue;
+    return Concat(adds_adapters ? "If --lora-rank 8 alone is not enough: with that and" : "With",
+                  " --frozen-type ", NameOf(type), ", it would ",
+                  total > room ? "still need " : "fit, in ", adds_adapters ? "about " : "",
+                  MiBText(total), " MiB.\n");
   }
   return "";
+}
+
+inline TrainingMemory WeightsAlone(const AnyModel& model) {
+  TrainingMemory memory;
+  for (const Parameter& parameter : model.parameters()) memory.model.weights += parameter.bytes();
+  return memory;
 }
 
 // `model` may be null.
@@ -214,9 +231,7 @@ inline void RequireRoom(const TrainingMemory& memory, const AnyModel& model,
 // The same for the deferred weights of a model that is not trained.
 inline void RequireRoomForWeights(const AnyModel& model, std::optional<uint64_t> limit = {},
                                   size_t sharers = 1) {
-  TrainingMemory memory;
-  for (const Parameter& parameter : model.parameters()) memory.model.weights += parameter.bytes();
-  RequireRoom(memory, model, limit, sharers);
+  RequireRoom(detail::WeightsAlone(model), model, limit, sharers);
 }
 
 }  // namespace io

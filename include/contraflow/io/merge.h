@@ -33,10 +33,12 @@ inline void MergeAdapter(const MergeOptions& options) {
   detail::RequireUnlocked(options.out);
   destination.CheckForModel();
 
-  const LoadOptions loading = {
-      .model = {.weights = InitialWeights::kDeferred}, .freeze = {"*"}, .adapter = options.adapter};
+  const LoadOptions loading = {.model = {.weights = InitialWeights::kDeferred},
+                               .freeze = {"*"},
+                               .adapter = options.adapter,
+                               .frozen = {.mapped = true}};
   Model<> model = LoadModel(options.model, loading);
-  RequireRoomForWeights(model, options.memory_limit);
+  RequireRoom(detail::WeightsAlone(model), model.options(), options.memory_limit);
   LoadWeights(model, options.model, loading);
 
   for (const Parameter& parameter : model.parameters()) {

@@ -132,7 +132,7 @@ class TrainingJob {
             .adapter = options_.adapter,
             .allow_random_weights = true,
             .rules = rules_,
-            .frozen = options_.frozen};
+            .frozen = {options_.frozen.type, options_.frozen.mapped.value_or(true)}};
   }
 
   // What would fail after the last step fails now.

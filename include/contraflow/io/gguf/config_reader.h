@@ -103,6 +103,8 @@ class GgufConfigReader {
     for (const char* key : {"expert_count", "attention.scale", "attention.clamp_kqv"}) {
       if (IsSet(Key(key).json())) Key(key).Refuse("is not supported");
     }
+    const JsonView gain = Key("rope.scaling.attn_factor");
+    if (gain.Or(1.0f) != 1) gain.Refuse("is not supported");
     const JsonView causal = Key("attention.causal");
     if (!causal.Or(true)) causal.Refuse("is false, which is not supported");
     for (const char* key : {"attention.value_length", "rope.dimension_count"}) {

@@ -34,6 +34,9 @@ class GgufTokenizerReader {
     if (tokens_.empty()) header[kGgufTokens].Refuse("holds no token");
     for (const int32_t kind : NumberOfEachToken("tokenizer.ggml.token_type", int32_t{1}))
       kinds_.push_back(static_cast<GgufToken>(kind));
+    for (size_t id = 0; id < tokens_.size(); ++id) {
+      if (IsUsualEnd(id)) kinds_[id] = GgufToken::kControl;
+    }
   }
 
   // tokenizer.json
@@ -80,11 +83,8 @@ class GgufTokenizerReader {
     return json;
   }
 
-  // generation_config.json. Converters keep one end token, and llama.cpp knows others by their
-  // text.
+  // generation_config.json
   Json Generation() const {
-    constexpr std::string_view kEnds[] = {"<|im_end|>",    "<|eot_id|>",    "<|eom_id|>",
-                                          "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"};
     std::vector<size_t> ends;
     const auto add = [&](size_t id) {
       if (std::ranges::count(ends, id) == 0) ends.push_back(id);
@@ -93,7 +93,7 @@ class GgufTokenizerReader {
       if (const std::optional<size_t> id = InRole(role)) add(*id);
     }
     for (size_t id = 0; id < tokens_.size(); ++id) {
-      if (IsAdded(id) && std::ranges::count(kEnds, tokens_[id]) != 0) add(id);
+      if (IsUsualEnd(id)) add(id);
     }
     Json json = SpecialTokenIds(header_);
     if (!ends.empty()) json["eos_token_id"] = ends;
@@ -127,6 +127,14 @@ class GgufTokenizerReader {
     const std::optional<Token> id = TokenInRole(header_, role);
     if (!id || static_cast<size_t>(*id) >= tokens_.size()) return std::nullopt;
     return static_cast<size_t>(*id);
+  }
+
+  // Converters keep one end token, and some took the others for ordinary ones. So llama.cpp knows
+  // them by their text.
+  bool IsUsualEnd(size_t id) const {
+    constexpr std::string_view kEnds[] = {"<|im_end|>",    "<|eot_id|>",    "<|eom_id|>",
+                                          "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"};
+    return std::ranges::count(kEnds, tokens_[id]) != 0;
   }
 
   bool IsUsed(size_t id) const { return kinds_[id] != GgufToken::kUnused && !tokens_[id].empty(); }

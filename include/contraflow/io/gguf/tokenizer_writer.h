@@ -58,7 +58,8 @@ class GgufTokenizerWriter {
     }
     if (!files.Has(kTokenizerFile) && vocabulary != kByteVocabSize) {
       header.Set("tokenizer.ggml.model", "none");
-      return {Concat(files.model(), " has no tokenizer, so llama.cpp can only be given token ids")};
+      return {Concat(files.model(), " has no ", kTokenizerFile,
+                     ", so the file gets no tokenizer, and llama.cpp can only be given ids")};
     }
     return GgufTokenizerWriter(files, vocabulary, header).warnings_;
   }

@@ -86,7 +86,9 @@ class Loader {
   // After Prepare. What no file holds keeps its value, or is initialised if it had none.
   void Fill(AnyModel& model) {
     const bool fresh = !model.parameters().allocated();
-    if (fresh && options_.frozen.mapped) MapFrozenWeights(model, sources_);
+    const bool mapped = options_.frozen.mapped.value_or(
+        text_files_.gguf() || model.options().precision == Precision::kInt8);
+    if (fresh && mapped) MapFrozenWeights(model, sources_);
     model.parameters().Allocate();
     Context ctx({.threads = 1});
     for (Parameter& parameter : model.parameters()) {
@@ -125,6 +127,8 @@ class Loader {
     if (source == sources_.end() && (has_value || parameter.borrowed())) return parameter.Freeze();
     WeightType type = source != sources_.end() ? source->second.type : parameter.type();
     if (!CanHold(parameter, type)) type = ElementType::kF32;
+    // A run may have been sized with the blocks that an earlier call asked for.
+    if (!has_value && parameter.quantized()) type = parameter.type();
     if (asked && CanHold(parameter, *asked)) type = *asked;
     if (type != parameter.type() || parameter.borrowed())
       ParameterAccess::Reformat(parameter, type);

@@ -69,13 +69,18 @@ struct TensorSource {
     Read(first, AnyView(to.data(), ElementType::kF32, 1, to.size(), to.size()));
   }
 
-  // Of our matrix. One that is stored in several transposed blocks is only read whole.
+  // Of our matrix.
   void ReadRows(size_t first_row, AnyView to) const {
     if (to.size() * SizeOf(type()) == tensor->end - tensor->begin)
       return file->Read(*tensor, to, transposed_blocks);
     if (transposed_blocks == 0) return Read(first_row * to.cols(), to);
-    for (size_t col = 0; col < to.cols(); ++col)
-      Read(col * tensor->shape.back() + first_row, to.Columns(col, 1));
+    const size_t height = tensor->shape.back();  // of a block
+    for (size_t done = 0, count = 0; done < to.rows(); done += count) {
+      const size_t block = (first_row + done) / height, row = (first_row + done) % height;
+      count = std::min(height - row, to.rows() - done);
+      for (size_t col = 0; col < to.cols(); ++col)
+        Read((block * to.cols() + col) * height + row, to.Rows(done, count).Columns(col, 1));
+    }
   }
 
   ParameterSource ForParameter() const {

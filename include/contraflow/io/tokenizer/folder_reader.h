@@ -55,7 +55,8 @@ inline Pipeline ReadPipeline(const TextFiles& files, size_t vocab_size, io::Rule
   if (rules == io::Rules::kVersion1 && !files.gguf())
     return ReadPipelineOfFirstRelease(path, vocab_size);
   const Json json = files.Read(kTokenizerFile, kMaxTokenizerBytes);
-  const JsonView file(json, path.string());
+  const JsonView file(json, files.InGguf(kTokenizerFile) ? Concat(files.model(), ": its tokenizer")
+                                                         : path.string());
   Pipeline pipeline = PipelineReader::Read(file, vocab_size, TokenizerSettings(files));
   const JsonView version = file["version"];
   if (version.present() && version.json() != "1.0" && version.json() != "2.0") {

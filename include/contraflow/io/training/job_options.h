@@ -57,7 +57,7 @@ struct JobOptions {
   std::vector<std::filesystem::path> more_data = {};  // further files, which follow `data`
   std::vector<std::filesystem::path> more_validation_data = {};
   bool append_end_token = false;  // as in DataOptions
-  FrozenWeights frozen = {};
+  FrozenWeights frozen = {};      // mapped, unless it says otherwise
 };
 
 // What a run reads of its training or validation data.
