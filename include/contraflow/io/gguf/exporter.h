@@ -194,15 +194,17 @@ class GgufExporter {
       of_a.name += ".lora_a";
       of_a.interleaved = 0;
       of_b.name += ".lora_b";
-      Add({of_a, TypeOfMatrix(weight.cols()), lora.rank, weight.cols(), false, adapter.a});
-      Add({of_b,
-           TypeOfMatrix(lora.rank),
-           weight.rows(),
-           lora.rank,
-           false,
-           adapter.b,
-           {},
-           FactorOf(weight.name())});
+      Add({.form = of_a,
+           .type = TypeOfMatrix(weight.cols()),
+           .rows = lora.rank,
+           .cols = weight.cols(),
+           .source = adapter.a});
+      Add({.form = of_b,
+           .type = TypeOfMatrix(lora.rank),
+           .rows = weight.rows(),
+           .cols = lora.rank,
+           .source = adapter.b,
+           .factor = FactorOf(weight.name())});
     }
   }
 

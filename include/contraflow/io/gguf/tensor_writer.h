@@ -29,7 +29,7 @@ struct GgufTensorToWrite {
   GgufForm form;
   WeightType type;
   size_t rows, cols;
-  bool is_vector;
+  bool is_vector = false;
   ParameterSource source;
   std::optional<AdapterSources> adapter = {};  // to merge in
   float factor = 1;                            // of the converter's values
