@@ -179,13 +179,13 @@ def test_end_tokens_and_templates_come_back(tmp_path):
     folder = make_servable_model(tmp_path / "model", "qwen3", num_hidden_layers=1)
     (folder / "generation_config.json").write_text('{"eos_token_id": [2503, 7]}')
     (folder / "additional_chat_templates").mkdir()
-    (folder / "chat_template.jinja").write_bytes(b"\xef\xbb\xbfone\r\ntwo")
+    (folder / "chat_template.jinja").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r")
     (folder / "additional_chat_templates/tools.jinja").write_text(TEMPLATE)
     file = export(folder, tmp_path / "model.gguf")
     keys = read_keys(file)
     ends = [keys[f"tokenizer.ggml.{role}_token_id"] for role in ("eos", "eot", "eom")]
     assert ends == [2501, 2503, 7]
-    assert keys["tokenizer.chat_template"] == "one\ntwo"
+    assert keys["tokenizer.chat_template"] == "one\ntwo\n"
     assert keys["tokenizer.chat_template.tools"] == TEMPLATE
 
     out = tmp_path / "out"

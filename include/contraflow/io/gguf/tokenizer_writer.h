@@ -29,7 +29,7 @@ inline std::map<std::string, std::string> ChatTemplates(const TextFiles& files) 
     std::string text = ReadFile(files.Find(name), kMaxConfigBytes);
     if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
     templates[named ? std::filesystem::path(name).stem().string() : "default"] =
-        ReplaceAll(text, "\r\n", "\n");
+        ReplaceAll(ReplaceAll(text, "\r\n", "\n"), "\r", "\n");
   }
   for (const std::string_view name :
        {kTokenizerConfigFile, std::string_view("chat_template.json")}) {
