@@ -124,7 +124,7 @@ constexpr BlockFormat FormatOf(BlockType type) {
 }
 
 template <BlockType kType>
-inline constexpr BlockFormat kFormatOf = FormatOf(kType);
+inline constexpr BlockFormat kFormatOf = FormatOf(kType);  // NOLINT(google-readability-casting)
 
 // Calls `function.operator()<type>()`.
 template <class Function>

@@ -37,7 +37,7 @@ class Array {
   template <WeightInput Source>
   Array(const Source& source)  // NOLINT(google-explicit-constructor): nothing is lost
       : Array(source.rows(), source.cols()) {
-    const Weights values = source;
+    const Weights& values = source;
     for (size_t row = 0; row < rows_; ++row) {
       for (size_t col = 0; col < cols_; ++col) (*this)(row, col) = values.Get(row, col);
     }

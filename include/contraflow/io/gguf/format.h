@@ -86,7 +86,15 @@ inline constexpr GgufTensorType kGgufTensorTypes[] = {
 };
 
 // How a token of the vocabulary is used.
-enum class GgufToken : int32_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
+enum class GgufToken : int32_t {
+  kUndefined,
+  kNormal,
+  kUnknown,
+  kControl,
+  kUserDefined,
+  kUnused,
+  kByte
+};
 
 inline bool HasGgufEnding(const std::filesystem::path& path) {
   return std::ranges::equal(path.extension().string(), std::string_view(".gguf"),

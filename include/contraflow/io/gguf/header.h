@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <functional>
 #include <istream>
 #include <map>
@@ -53,7 +52,7 @@ class GgufCursor {
   template <class T>
   T Number() {
     T number;
-    std::memcpy(&number, Take(sizeof number).data(), sizeof number);
+    Take(sizeof number).copy(reinterpret_cast<char*>(&number), sizeof number);
     return number;
   }
 

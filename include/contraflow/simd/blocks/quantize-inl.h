@@ -68,7 +68,7 @@ inline void RoundToQ4(const float* x, uint8_t* block) {
   constexpr BlockFormat kFormat = kFormatOf<BlockType::kQ4_0>;
   const RunTag d;
   const auto inverse = StoreScale(LargestElement(x) / -8, block);
-  const auto levels = [=](size_t i) HWY_ATTR {
+  const auto levels = [&](size_t i) HWY_ATTR {
     const auto steps = hn::Min(hn::Mul(hn::LoadU(d, x + i), inverse), hn::Set(d, 7));
     return hn::ConvertTo(hn::RebindToSigned<RunTag>(), hn::Add(steps, hn::Set(d, 8.5f)));
   };
