@@ -28,6 +28,11 @@ namespace detail {
 
 inline bool InBlocks(const WeightType& type) { return std::holds_alternative<BlockType>(type); }
 
+// Whether a row of `cols` elements is a whole number of the type's blocks, if it has any.
+inline bool FitsRow(const WeightType& type, size_t cols) {
+  return !InBlocks(type) || cols % BlockSize(std::get<BlockType>(type)) == 0;
+}
+
 inline size_t RowBytes(const WeightType& type, size_t cols) {
   if (const auto* blocks = std::get_if<BlockType>(&type))
     return cols / BlockSize(*blocks) * BlockBytes(*blocks);
@@ -44,7 +49,7 @@ class QuantizedView {
 
   QuantizedView(const void* data, BlockType type, size_t rows, size_t cols)
       : data_(static_cast<const std::byte*>(data)), rows_(rows), cols_(cols), type_(type) {
-    detail::Require(cols % BlockSize(type) == 0, "rows of ", cols, " elements cannot be held in ",
+    detail::Require(detail::FitsRow(type, cols), "rows of ", cols, " elements cannot be held in ",
                     NameOf(type), ", whose blocks have ", BlockSize(type));
   }
 

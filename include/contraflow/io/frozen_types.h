@@ -25,8 +25,7 @@ inline bool IsMatrix(const Parameter& parameter) {
 }
 
 inline bool CanHold(const Parameter& parameter, const WeightType& type) {
-  return !InBlocks(type) ||
-         (IsMatrix(parameter) && parameter.cols() % BlockSize(std::get<BlockType>(type)) == 0);
+  return (IsMatrix(parameter) || !InBlocks(type)) && FitsRow(type, parameter.cols());
 }
 
 // Of all weights, if the frozen matrices were in `type`; with `freezes`, if all matrices were.

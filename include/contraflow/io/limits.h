@@ -20,7 +20,7 @@ inline constexpr size_t kMaxTensors = size_t{1} << 14;
 inline constexpr size_t kMaxShards = 512;
 inline constexpr size_t kMaxConfigBytes = size_t{1} << 20;
 
-// GGUF files. Their header holds the tokenizer; Gemma 3's has 7 MB.
+// GGUF files. Their header holds the tokenizer.
 inline constexpr size_t kMaxGgufHeaderBytes = size_t{64} << 20;
 inline constexpr size_t kMaxGgufKeys = 4096;
 inline constexpr size_t kMaxGgufRank = 4;

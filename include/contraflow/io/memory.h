@@ -174,7 +174,7 @@ inline std::string BlockAdvice(const TrainingMemory& memory, const AnyModel& mod
 
 inline TrainingMemory WeightsAlone(const AnyModel& model) {
   TrainingMemory memory;
-  for (const Parameter& parameter : model.parameters()) memory.model.weights += parameter.bytes();
+  memory.model.weights = WeightBytes(model.parameters());
   return memory;
 }
 

@@ -178,6 +178,15 @@ class Parameters {
   bool deferred_ = false;
 };
 
+namespace detail {
+
+inline size_t WeightBytes(const Parameters& parameters) {
+  size_t bytes = 0;
+  for (const Parameter& parameter : parameters) bytes += parameter.bytes();
+  return bytes;
+}
+
+}  // namespace detail
 }  // namespace contraflow
 
 #endif  // CONTRAFLOW_LAYERS_PARAMETERS_H_

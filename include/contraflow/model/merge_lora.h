@@ -31,6 +31,12 @@ constexpr bool HasNarrowRange(ElementType type) {
   Unreachable();
 }
 
+// sum += scale b a
+inline void AddAdapter(Context& ctx, const Weights& b, const Weights& a, float scale, AnyView sum) {
+  Product product(Accumulate(sum), ProductPrecision::kF32);
+  LaunchProducts(ctx, "MergeLora", {product.Add(Plain(b), Plain(a), scale)});
+}
+
 struct AdaptedWeight {
   Parameter& weight;
   const Parameter& a;
@@ -38,8 +44,7 @@ struct AdaptedWeight {
   float scale;
 
   void AddAdapterTo(Context& ctx, AnyView sum) const {
-    Product product(Accumulate(sum), ProductPrecision::kF32);
-    LaunchProducts(ctx, "MergeLora", {product.Add(Plain(b.weights()), Plain(a.weights()), scale)});
+    AddAdapter(ctx, b.weights(), a.weights(), scale, sum);
   }
 
   void RequireRoomInType(Context& ctx) const {

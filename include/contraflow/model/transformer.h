@@ -134,12 +134,11 @@ class Transformer {
 
   MemoryPlan PlanMemory(const Context& ctx, BatchLimits limits) {
     const StepNeeds needs = NeedsOf(ctx, limits);
-    MemoryPlan plan = {.activations = needs.kept + needs.passing + needs.temporaries,
+    MemoryPlan plan = {.weights = WeightBytes(parameters_),
+                       .activations = needs.kept + needs.passing + needs.temporaries,
                        .scratch = needs.scratch.shared + needs.scratch.per_worker * ctx.threads()};
-    for (const Parameter& parameter : parameters_) {
-      plan.weights += parameter.bytes();
+    for (const Parameter& parameter : parameters_)
       plan.gradients += parameter.frozen() ? 0 : parameter.size() * sizeof(float);
-    }
     return plan;
   }
 

@@ -70,14 +70,6 @@ class GgufExporter {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
   void Write(Context& ctx, OutputFile& file) const {
-    for (const std::string& layer : adapted_) {
-      for (const std::string_view suffix : {kLoraASuffix, kLoraBSuffix}) {
-        const Parameter& factor = model_.parameters().at(Concat(layer, suffix));
-        RequireFiniteAdapter(
-            adapter_, factor.name(),
-            ReadMatrix(ctx, loader_.sources().at(factor.name()), factor.rows(), factor.cols()));
-      }
-    }
     file.Write(header_.Bytes());
     for (const GgufTensorToWrite& tensor : tensors_) WriteGgufTensor(ctx, tensor, file);
   }
@@ -92,8 +84,7 @@ class GgufExporter {
 
   // As in llama.cpp's converter, rows that are not whole blocks fall back to f16.
   WeightType TypeOfMatrix(size_t cols) const {
-    const bool fits = !InBlocks(type_) || cols % BlockSize(std::get<BlockType>(type_)) == 0;
-    return fits ? type_ : ElementType::kF16;
+    return FitsRow(type_, cols) ? type_ : ElementType::kF16;
   }
 
   // The model as it is written.
@@ -123,10 +114,19 @@ class GgufExporter {
     if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(std::move(warning));
   }
 
+  // It refuses values that are not finite as they are read.
+  ParameterSource CheckedSource(const std::string& name) const {
+    const ParameterSource& stored = loader_.sources().at(name);
+    return {.type = stored.type, .read_elements = [this, &stored, name](size_t row, AnyView to) {
+              stored.read_elements(row, to);
+              RequireFiniteAdapter(adapter_, name, to);
+            }};
+  }
+
   AdapterSources AdapterOf(const std::string& layer) const {
     const LoraOptions& lora = model_.options().lora;
-    return {.a = loader_.sources().at(Concat(layer, kLoraASuffix)),
-            .b = loader_.sources().at(Concat(layer, kLoraBSuffix)),
+    return {.a = CheckedSource(Concat(layer, kLoraASuffix)),
+            .b = CheckedSource(Concat(layer, kLoraBSuffix)),
             .rank = lora.rank,
             .scale = lora.scale()};
   }

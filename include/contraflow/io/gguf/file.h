@@ -8,6 +8,7 @@
 #include <deque>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,10 +33,11 @@ class GgufFile {
       Open(name.substr(0, name.size() - first_ending.size()) + GgufPartEnding(part, parts));
   }
 
-  const GgufHeader& header() const { return parts_[0].header; }
+  const GgufHeader& header() const { return *parts_[0].header; }
+  // For what outlives the file.
+  std::shared_ptr<const GgufHeader> shared_header() const { return parts_[0].header; }
   const GgufTensors& tensors() const { return tensors_; }
   const std::filesystem::path& path(size_t part = 0) const { return parts_[part].path; }
-  size_t parts() const { return parts_.size(); }
 
   // Refuses a tensor that is missing, of a type that cannot be read, or of another shape.
   const GgufTensor& Expect(std::string_view name, size_t rows, size_t cols) const {
@@ -68,16 +70,18 @@ class GgufFile {
  private:
   struct Part {
     Part(const std::filesystem::path& file, uint64_t size)
-        : path(file), stream(file, std::ios::binary), header(stream, size, file.string()) {}
+        : path(file),
+          stream(file, std::ios::binary),
+          header(std::make_shared<const GgufHeader>(stream, size, file.string())) {}
 
     std::filesystem::path path;
     std::ifstream stream;
-    GgufHeader header;
+    std::shared_ptr<const GgufHeader> header;
   };
 
   void Open(const std::filesystem::path& path) {
     const Part& part = parts_.emplace_back(path, InputFile(path).size());
-    for (auto [name, tensor] : part.header.tensors()) {
+    for (auto [name, tensor] : part.header->tensors()) {
       tensor.part = parts_.size() - 1;
       if (!tensors_.emplace(name, tensor).second)
         Fail(path, ": tensor ", Quoted(name), " is also in another part");

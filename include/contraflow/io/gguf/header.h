@@ -218,10 +218,8 @@ class GgufHeader {
     const bool known = type != std::end(kGgufTensorTypes);
     tensor.type_name = known ? std::string(type->name) : Concat("number ", id);
     if (known) tensor.type = type->type;
-    if (tensor.type && InBlocks(*tensor.type)) {
-      require(tensor.cols % BlockSize(std::get<BlockType>(*tensor.type)) == 0, "has rows of ",
-              tensor.cols, ", which are not whole blocks of ", tensor.type_name);
-    }
+    require(!tensor.type || FitsRow(*tensor.type, tensor.cols), "has rows of ", tensor.cols,
+            ", which are not whole blocks of ", tensor.type_name);
     const auto offset = cursor.Number<uint64_t>();
     require(offset % Alignment() == 0, "is not aligned");
     require(offset <= UINT64_MAX / 2, "has an impossible place");

@@ -15,7 +15,7 @@
 #include "contraflow/io/gguf/format.h"
 #include "contraflow/io/output_file.h"
 #include "contraflow/io/parameter_source.h"
-#include "contraflow/ops/products.h"
+#include "contraflow/model/merge_lora.h"
 
 namespace contraflow::detail {
 
@@ -35,13 +35,6 @@ struct GgufTensorToWrite {
   float factor = 1;                            // of the converter's values
 };
 
-inline Matrix<float> ReadMatrix(Context& ctx, const ParameterSource& source, size_t rows,
-                                size_t cols) {
-  Matrix<float> matrix(rows, cols);
-  ReadValues(ctx, source, 0, matrix);
-  return matrix;
-}
-
 // From our order of rows and our values to the converter's. `from` begins with a head.
 inline void ToGgufForm(const GgufForm& form, float factor, AnyConstView from, AnyView to) {
   for (size_t row = 0; row < from.rows(); ++row)
@@ -53,21 +46,18 @@ inline void ToGgufForm(const GgufForm& form, float factor, AnyConstView from, An
 inline void WriteGgufTensor(Context& ctx, const GgufTensorToWrite& tensor, OutputFile& file) {
   const size_t rows = tensor.rows, cols = tensor.cols;
   const std::optional<AdapterSources>& adapter = tensor.adapter;
-  Matrix<float> a(0, 0), b(0, 0);
+  const size_t rank = adapter ? adapter->rank : 0;
+  Matrix<float> a(rank, cols), b(rows, rank);
   if (adapter) {
-    a = ReadMatrix(ctx, adapter->a, adapter->rank, cols);
-    b = ReadMatrix(ctx, adapter->b, rows, adapter->rank);
+    ReadValues(ctx, adapter->a, 0, a);
+    ReadValues(ctx, adapter->b, 0, b);
   }
   Buffer reordered, stored;
   const size_t unit = std::max<size_t>(tensor.form.interleaved, 1);
   ForEachBand(rows, cols, unit, [&](size_t first_row, AnyView band) {
     ReadValues(ctx, tensor.source, first_row, band);
-    if (adapter) {
-      const AnyConstView b_rows = AnyConstView(b).Rows(first_row, band.rows());
-      LaunchProducts(ctx, "MergeLora",
-                     {Product(Accumulate(band), ProductPrecision::kF32)
-                          .Add(Plain(b_rows), Plain(a), adapter->scale)});
-    }
+    if (adapter)
+      AddAdapter(ctx, AnyConstView(b).Rows(first_row, band.rows()), a, adapter->scale, band);
     reordered.Reserve(band.bytes());
     const AnyView values(reordered.data(), ElementType::kF32, band.rows(), cols, cols);
     const size_t width = tensor.is_vector ? 1 : cols;

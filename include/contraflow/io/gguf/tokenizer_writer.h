@@ -67,8 +67,10 @@ class GgufTokenizerWriter {
  private:
   GgufTokenizerWriter(const TextFiles& files, size_t vocabulary, GgufHeaderWriter& header)
       : header_(header),
-        pipeline_(ReadPipeline(files, vocabulary, io::kLatestRules)),
         json_(files.Read(kTokenizerFile, kMaxTokenizerBytes)),
+        pipeline_(files.Has(kTokenizerFile)
+                      ? PipelineOf(files, json_, vocabulary)
+                      : ReadBytePipeline(files, vocabulary, io::kLatestRules)),
         model_(JsonView(json_, pipeline_.source)["model"]),
         warnings_(pipeline_.warnings) {
     ListTokens();
@@ -230,8 +232,8 @@ class GgufTokenizerWriter {
   }
 
   GgufHeaderWriter& header_;
-  Pipeline pipeline_;
   Json json_;
+  Pipeline pipeline_;
   JsonView model_;
   std::vector<std::string> warnings_;
   std::vector<std::string> tokens_;

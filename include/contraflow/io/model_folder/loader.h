@@ -35,7 +35,7 @@ class Loader {
         options_(options),
         stored_(folder, options.rules),
         names_(*description().family, config()),
-        text_files_(folder, options.adapter, options.rules) {
+        text_files_(stored_.text_files(options.adapter, options.rules)) {
     if (!stored_.has_weights()) {
       RefuseOtherWeights(folder, kWeightsFile);
       Require(options.allow_random_weights, folder / kWeightsFile,

@@ -84,8 +84,8 @@ struct OriginAccess {
         !(FileExists(folder / kConfigFile) || IsGguf(folder))) {
       return model.origin_files_;
     }
-    return std::make_shared<const Origin>(StoredModel(folder, io::kLatestRules),
-                                          TextFiles(folder, {}, io::kLatestRules));
+    const StoredModel stored(folder, io::kLatestRules);
+    return std::make_shared<const Origin>(stored, stored.text_files({}, io::kLatestRules));
   }
 };
 

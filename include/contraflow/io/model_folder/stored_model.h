@@ -13,6 +13,7 @@
 #include "contraflow/io/gguf/weights.h"
 #include "contraflow/io/model_folder/config_reader.h"
 #include "contraflow/io/model_folder/tensor_names.h"
+#include "contraflow/io/model_folder/text_files.h"
 #include "contraflow/io/model_folder/weight_files.h"
 
 namespace contraflow::detail {
@@ -46,6 +47,11 @@ class StoredModel {
   const ModelDescription& description() const { return description_; }
   std::filesystem::path config_path() const { return gguf_ ? path_ : path_ / kConfigFile; }
   bool has_weights() const { return gguf_ || weights_.present(); }
+
+  // `adapter` may be empty.
+  TextFiles text_files(const std::filesystem::path& adapter, io::Rules rules) const {
+    return {path_, gguf_ ? gguf_->shared_header() : nullptr, adapter, rules};
+  }
 
   StoredNaming naming() const {
     const bool prefixed = weights_.Prefixed(*description_.family);

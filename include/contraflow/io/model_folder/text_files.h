@@ -64,10 +64,16 @@ inline Json TextFileOfGguf(const GgufHeader& header, std::string_view name) {
 class TextFiles {
  public:
   // `adapter` may be empty.
-  TextFiles(std::filesystem::path model, const std::filesystem::path& adapter, io::Rules rules)
-      : model_(std::move(model)), rules_(rules) {
+  TextFiles(const std::filesystem::path& model, const std::filesystem::path& adapter,
+            io::Rules rules)
+      : TextFiles(model, IsGguf(model) ? GgufFile(model).shared_header() : nullptr, adapter,
+                  rules) {}
+
+  // Of a model that is open already.
+  TextFiles(std::filesystem::path model, std::shared_ptr<const GgufHeader> gguf,
+            const std::filesystem::path& adapter, io::Rules rules)
+      : model_(std::move(model)), rules_(rules), gguf_(std::move(gguf)) {
     if (rules != io::Rules::kVersion1) adapter_ = adapter;
-    if (IsGguf(model_)) gguf_ = std::make_shared<const GgufHeader>(GgufFile(model_).header());
   }
 
   const std::filesystem::path& model() const { return model_; }

@@ -49,12 +49,9 @@ inline Pipeline ReadBytePipeline(const TextFiles& files, size_t vocab_size, io::
   return pipeline;
 }
 
-inline Pipeline ReadPipeline(const TextFiles& files, size_t vocab_size, io::Rules rules) {
+// `json` is the tokenizer.json of `files`.
+inline Pipeline PipelineOf(const TextFiles& files, const Json& json, size_t vocab_size) {
   const std::filesystem::path path = files.Find(kTokenizerFile);
-  if (!files.Has(kTokenizerFile)) return ReadBytePipeline(files, vocab_size, rules);
-  if (rules == io::Rules::kVersion1 && !files.gguf())
-    return ReadPipelineOfFirstRelease(path, vocab_size);
-  const Json json = files.Read(kTokenizerFile, kMaxTokenizerBytes);
   const JsonView file(json, files.InGguf(kTokenizerFile) ? Concat(files.model(), ": its tokenizer")
                                                          : path.string());
   Pipeline pipeline = PipelineReader::Read(file, vocab_size, TokenizerSettings(files));
@@ -64,6 +61,13 @@ inline Pipeline ReadPipeline(const TextFiles& files, size_t vocab_size, io::Rule
         Concat(path, ": its \"version\" is neither 1.0 nor 2.0; any newer part is not applied"));
   }
   return pipeline;
+}
+
+inline Pipeline ReadPipeline(const TextFiles& files, size_t vocab_size, io::Rules rules) {
+  if (!files.Has(kTokenizerFile)) return ReadBytePipeline(files, vocab_size, rules);
+  if (rules == io::Rules::kVersion1 && !files.gguf())
+    return ReadPipelineOfFirstRelease(files.Find(kTokenizerFile), vocab_size);
+  return PipelineOf(files, files.Read(kTokenizerFile, kMaxTokenizerBytes), vocab_size);
 }
 
 }  // namespace contraflow::detail
