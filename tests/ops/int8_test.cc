@@ -116,6 +116,12 @@ TEST(Int8MatMul, LargeShapesHaveSeveralBlocksAndTasks) {
   ExpectTwin(150, 300, 400);
 }
 
+// Tasks then meet between the columns of y and of dx, and dw is wider than a share can be.
+TEST(Int8MatMul, LargeOutputsAreCutBetweenColumns) {
+  ExpectTwin(420, 20, 1300);
+  ExpectTwin(420, 1300, 20);
+}
+
 TEST(Int8MatMul, IsNearTheNumericalGradient) {
   const OpCase op = Int8Case(9, 70, 11);
   Trial trial(op);

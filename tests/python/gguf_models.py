@@ -8,6 +8,7 @@ from functools import cache
 import gguf
 import numpy as np
 import torch
+from command import contraflow
 from reference import LLAMA3_ROPE, make_model
 from safetensors.torch import load_file, save_file
 from tokenizers import pre_tokenizers as pre
@@ -77,6 +78,11 @@ def make_servable_model(folder, family, style=None, **changes):
     settings = {"eos_token": "</s>", "chat_template": TEMPLATE}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
+
+
+def export(model, out, *flags):
+    contraflow("export", "--model", model, "--out", out, *flags)
+    return out
 
 
 class Conventions:

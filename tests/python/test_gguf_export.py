@@ -13,6 +13,7 @@ from gguf_models import (
     MODELS,
     TEMPLATE,
     Conventions,
+    export,
     make_servable_model,
     read_keys,
     read_tensors,
@@ -34,11 +35,6 @@ TEXTS = [
     " a space first",
     "<s>one</s> two<|im_end|>three",
 ]
-
-
-def export(model, out, *flags):
-    contraflow("export", "--model", model, "--out", out, *flags)
-    return out
 
 
 def generate(model, prompt, count, *flags):

@@ -18,7 +18,7 @@ from command import (
     start,
     wait_until,
 )
-from gguf_models import make_servable_model, rewrite
+from gguf_models import export, make_servable_model, rewrite
 from llama_cpp_tools import split
 
 Type = gguf.GGMLQuantizationType
@@ -29,7 +29,7 @@ UP = "blk.0.ffn_up.weight"
 def good(tmp_path_factory):
     folder = make_servable_model(tmp_path_factory.mktemp("good") / "model", "llama")
     file = folder.with_suffix(".gguf")
-    contraflow("export", "--model", folder, "--out", file, "--type", "q8_0")
+    export(folder, file, "--type", "q8_0")
     (file.parent / "text.txt").write_text("You may reproduce and distribute copies.")
     return file
 

@@ -12,6 +12,7 @@ from gguf_models import (
     MODELS,
     Conventions,
     expanded,
+    export,
     make_servable_model,
     read_tensors,
     rewrite,
@@ -47,9 +48,7 @@ def data(tmp_path_factory):
 
 
 def in_gguf(folder, kind="f32"):
-    file = folder.with_suffix(".gguf")
-    contraflow("export", "--model", folder, "--out", file, "--type", kind)
-    return file
+    return export(folder, folder.with_suffix(".gguf"), "--type", kind)
 
 
 def loss_of(model, data, *flags):
@@ -73,8 +72,7 @@ def test_each_block_type_expands_to_the_bits_of_the_gguf_package_on_every_target
     with np.errstate(invalid="ignore"):
         expected = read_tensors(random)
     for target in TARGETS:
-        out = tmp_path / f"{target}.gguf"
-        contraflow("export", "--model", random, "--out", out, "--type", "f32", "--target", target)
+        out = export(random, tmp_path / f"{target}.gguf", "--type", "f32", "--target", target)
         for name, ours in read_tensors(out).items():
             numbers = ~np.isnan(expected[name])
             assert np.array_equal(numbers, ~np.isnan(ours)), (target, name)

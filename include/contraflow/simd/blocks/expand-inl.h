@@ -15,6 +15,7 @@
 #include "contraflow/simd/args/common.h"
 #include "contraflow/simd/args/operand.h"
 #include "contraflow/simd/lanes-inl.h"
+#include "contraflow/simd/products/lookahead.h"
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
@@ -57,15 +58,18 @@ struct BlockReader {
     return hn::Neg(hn::Mul(offset, Factor(factor)));
   }
 
-  HWY_INLINE void ExpandRun(size_t first, float* to) const {
+  // `kCount` elements of one group, from `first` on, which is a multiple of that count.
+  template <size_t kCount>
+  HWY_INLINE void Expand(size_t first, float* HWY_RESTRICT to) const {
     const RunTag d;
     const auto scale = Scale(first);
     const auto offset = kFormat.has_offset ? Offset(first) : hn::Zero(d);
-    for (size_t lane = 0; lane < kRunSize; lane += hn::Lanes(d)) {
-      const auto steps =
-          hn::ConvertTo(d, hn::Sub(Levels(first, lane), hn::Set(Signed(), kFormat.zero)));
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < kCount; i += hn::Lanes(d)) {
+      const auto levels = Levels(first + i / kRunSize * kRunSize, i % kRunSize);
+      const auto steps = hn::ConvertTo(d, hn::Sub(levels, hn::Set(Signed(), kFormat.zero)));
       hn::StoreU(kFormat.has_offset ? hn::MulAdd(scale, steps, offset) : hn::Mul(scale, steps), d,
-                 to + lane);
+                 to + i);
     }
   }
 
@@ -106,17 +110,35 @@ inline const uint8_t* RowOfBlocks(const StoredMatrix& stored, size_t row) {
   return reinterpret_cast<const uint8_t*>(stored.elements.address(row));
 }
 
-// Of columns that are whole runs, to rows that lie `stride` apart.
+// Of columns that are whole pieces of `kCount` elements.
+template <BlockType kType, size_t kCount>
+HWY_INLINE void ExpandPieces(const StoredMatrix& stored, Range rows, Range cols, float* to,
+                             size_t stride) {
+  constexpr BlockFormat kFormat = kFormatOf<kType>;
+  constexpr size_t kPerBlock = kFormat.size / kCount;
+  constexpr size_t kRowsAhead = 16;  // no hardware prefetcher follows a narrow strip
+  const size_t row_bytes = stored.elements.stride() * SizeOf(stored.elements.type());
+  const size_t last_byte = DivideUp(cols.end, kFormat.size) * kFormat.bytes - 1;
+  const uint8_t* row = RowOfBlocks(stored, rows.begin);
+  for (size_t left = rows.size(); left != 0; --left, row += row_bytes, to += stride) {
+    FetchAhead(row, kRowsAhead * row_bytes + last_byte, 1);
+    for (size_t piece = cols.begin / kCount, at = 0; at < cols.size(); ++piece, at += kCount) {
+      const BlockReader<kType> block = {row + piece / kPerBlock * kFormat.bytes};
+      block.template Expand<kCount>(piece % kPerBlock * kCount, to + at);
+    }
+  }
+}
+
+// Of columns that are whole runs, to rows that lie `stride` apart. Whole groups are faster, since
+// they read their scale once.
 template <BlockType kType>
 HWY_NOINLINE void ExpandRuns(const StoredMatrix& stored, Range rows, Range cols, float* to,
                              size_t stride) {
-  constexpr BlockFormat kFormat = kFormatOf<kType>;
-  for (size_t row = rows.begin; row < rows.end; ++row, to += stride) {
-    const uint8_t* blocks = RowOfBlocks(stored, row);
-    for (size_t col = cols.begin; col < cols.end; col += kRunSize) {
-      const BlockReader<kType> block = {blocks + col / kFormat.size * kFormat.bytes};
-      block.ExpandRun(col % kFormat.size, to + (col - cols.begin));
-    }
+  constexpr size_t kGroup = kFormatOf<kType>.group;
+  if (cols.begin % kGroup == 0 && cols.end % kGroup == 0) {
+    ExpandPieces<kType, kGroup>(stored, rows, cols, to, stride);
+  } else {
+    ExpandPieces<kType, kRunSize>(stored, rows, cols, to, stride);
   }
 }
 

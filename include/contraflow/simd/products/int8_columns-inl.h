@@ -89,7 +89,7 @@ class ColumnRounder {
   static HWY_NOINLINE void RotateNeighbours(const T* from, size_t stride, Range rows,
                                             const size_t* picked, size_t cols, float* to) {
     static constexpr T kZeros[kWidth] = {};
-    constexpr size_t kRowsAhead = 16;  // no hardware prefetcher follows a column
+    constexpr size_t kRowsAhead = 8;  // no hardware prefetcher follows a column
     const size_t lanes = hn::Lanes(Tag());
     for (size_t first = rows.begin; first < rows.begin + kGroupDepth;
          first += 8, to += 8 * kWidth) {

@@ -30,6 +30,10 @@ struct Int8Packing {
   static constexpr size_t PanelWords(size_t depth) {
     return Words(depth) + kUsedTrailerWords + kMostRiderDepth;
   }
+  // For dw there are no weights to prefetch, and a wide share writes long runs of the output.
+  static constexpr size_t MostColumns(const Term& term) {
+    return term.b.int8 != nullptr ? BlockSizes::kMostColumns : Kernel::kBlocks.max_cols;
+  }
   static constexpr size_t RunRows(const Operand& /*a*/) { return Kernel::kBlocks.run_rows; }
 
   // Whether `next` can ride on `term`. An adapter's term then costs no pass over the output.

@@ -8,8 +8,9 @@
 //   kBuilt, Suits            whether this target has it, and whether a context should take it
 //   Cut, Words, PanelWords   how a depth falls into blocks, and what a block takes when packed
 //   PackA, PackB, RunRows    the packing of a block for a product
+//   MostColumns              the width of such a block
 //   PackLeft, PackRight      and their transposed forms, for attention. ElementwisePacking makes
-//                            these three lines from LoadWords, which packs the next of `rows` rows
+//                            these four lines from LoadWords, which packs the next of `rows` rows
 //                            that lie `stride` apart
 //   MulAdd                   adds a word of A times a vector of B's words to a vector of sums
 //   Stores, StoreTile        the epilogue, such as FloatEpilogue

@@ -32,6 +32,8 @@ struct ElementwisePacking {
   static constexpr size_t Words(size_t depth) { return WordsFor<Kernel>(depth); }
   static constexpr size_t PanelWords(size_t depth) { return Words(depth); }
 
+  static constexpr size_t MostColumns(const Term& /*term*/) { return Kernel::kBlocks.max_cols; }
+
   static size_t RunRows(const Operand& a) {
     if (NeedsExpanding(a.stored)) return PackingScratch::kStripeRows;
     return a.transposed ? Kernel::kBlocks.run_rows : Kernel::kBlocks.run_rows / 2;

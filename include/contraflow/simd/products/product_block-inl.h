@@ -45,7 +45,7 @@ class Steps {
         cuts_[i] = kernel.Cut(term.depth());
         const size_t words = std::max<size_t>(kernel.PanelWords(cuts_[i].length()), 1);
         most_cols_ =
-            std::min({most_cols_, kernel.kBlocks.max_cols, kernel.kBlocks.packed_b / words});
+            std::min({most_cols_, kernel.MostColumns(term), kernel.kBlocks.packed_b / words});
       });
       per_item_ += cuts_[i].count();
     }
@@ -79,7 +79,7 @@ class Steps {
   size_t item_;
   std::array<DepthCut, Product::kMaxTerms> cuts_;
   size_t per_item_ = 0;
-  size_t most_cols_ = Kernel::kBlocks.max_cols;
+  size_t most_cols_ = BlockSizes::kMostColumns;
 };
 
 // `block` has all but its operands, and `next_b` is packed afterwards.
@@ -201,6 +201,7 @@ ShareMethod TileMethod(D d, const Product& product) {
   return {.row_unit = 2 * Kernel::kTileRows,
           .col_unit = PanelWidth<Kernel>(d),
           .most_cols = Steps<Kernel, Rounded>(product, 0).most_cols(),
+          .costly_b = product.terms[0].a.int8 != nullptr && product.terms[0].b.int8 == nullptr,
           .run = &MultiplyShare<Kernel, Rounded, D>};
 }
 

@@ -52,7 +52,7 @@ class ProductLayout {
   uint64_t cost() const { return product_->separate_items * padded_cols() * column_cost(); }
 
   // Cuts the columns into blocks that suit tasks of `task_cost`.
-  void CutColumns(double task_cost, size_t workers) {
+  void CutColumns(double task_cost, size_t workers, bool several_rounds) {
     // Square tasks pack the least.
     const double area = task_cost / static_cast<double>(element_cost());
     // Fewer rows than a unit cost as much as one, and only their columns can be shared out.
@@ -64,6 +64,8 @@ class ProductLayout {
     // Cuts then fall between blocks, where nothing is packed twice.
     if (blocks_ > 1 && (!method_.packs || 2 * blocks_ > workers))
       blocks_ = std::min(col_units_, RoundUp(blocks_, workers));
+    // Cuts between columns are coarse, so there must be many, and later tasks to even them out.
+    keeps_rows_together_ = method_.costly_b && several_rounds && col_units_ >= 6 * workers;
   }
 
   // Computes the units that start in [begin, end), counted from this product's start.
@@ -76,17 +78,10 @@ class ProductLayout {
         const uint64_t to =
             item * per_item + (block + 1 == blocks_ ? padded_cols() : columns.end) * per_column;
         if (to <= begin || from >= end) continue;
-        const auto row_at = [&](uint64_t position) {
-          const size_t units =
-              DivideUp(std::clamp(position, from, to) - from, (to - from) / row_units_);
-          return std::min(rows(), units * method_.row_unit);
-        };
-        const Share share = {.product = *product_,
-                             .item = item,
-                             .rows = {row_at(begin), row_at(end)},
-                             .cols = columns};
+        const Share share = ShareOf(item, columns, std::max(begin, from) - from,
+                                    std::min(end, to) - from, to - from);
         const Range next = to < end && block + 1 < blocks_ ? Columns(block + 1) : Range{};
-        if (!share.rows.empty()) method_.run(share, next, scratch);
+        if (!share.rows.empty() && !share.cols.empty()) method_.run(share, next, scratch);
       }
     }
   }
@@ -99,6 +94,25 @@ class ProductLayout {
   uint64_t element_cost() const { return product_->depth() + 32; }
   uint64_t column_cost() const { return row_units_ * method_.row_unit * element_cost(); }
 
+  // The part [begin, end) of a block of `columns` that takes `cost` in all.
+  Share ShareOf(size_t item, Range columns, uint64_t begin, uint64_t end, uint64_t cost) const {
+    Share share = {.product = *product_, .item = item, .rows = {0, rows()}, .cols = columns};
+    const auto row_at = [&](uint64_t position) {
+      return std::min<size_t>(rows(), DivideUp(position, cost / row_units_) * method_.row_unit);
+    };
+    const auto nearest_col = [&](uint64_t position) {
+      const size_t units =
+          (position * DivideUp(columns.size(), method_.col_unit) + cost / 2) / cost;
+      return std::min(columns.end, columns.begin + units * method_.col_unit);
+    };
+    if (keeps_rows_together_) {
+      share.cols = {nearest_col(begin), nearest_col(end)};
+    } else {
+      share.rows = {row_at(begin), row_at(end)};
+    }
+    return share;
+  }
+
   Range Columns(size_t block) const {
     return {col_units_ * block / blocks_ * method_.col_unit,
             std::min(col_units_ * (block + 1) / blocks_ * method_.col_unit, cols())};
@@ -107,6 +121,7 @@ class ProductLayout {
   const Product* product_ = nullptr;
   ShareMethod method_;
   size_t row_units_ = 0, col_units_ = 0, blocks_ = 0;
+  bool keeps_rows_together_ = false;
 };
 
 // Each round gives every worker one task.
@@ -166,7 +181,8 @@ HWY_NOINLINE void RunProducts(D d, Context& ctx, std::span<const Product> produc
   }
   if (count == 0) return;
   const TaskCuts cuts(starts[count], outputs, ctx.threads());
-  for (size_t i = 0; i < count; ++i) layouts[i].CutColumns(cuts.longest(), ctx.threads());
+  for (size_t i = 0; i < count; ++i)
+    layouts[i].CutColumns(cuts.longest(), ctx.threads(), cuts.tasks() > ctx.threads());
   ctx.ParallelFor(cuts.tasks(), [&](size_t task, size_t worker) HWY_ATTR {
     for (size_t i = 0; i < count; ++i) {
       const uint64_t begin = std::max(cuts.Begin(task), starts[i]),

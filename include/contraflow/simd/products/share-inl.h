@@ -76,6 +76,7 @@ struct ShareMethod {
   size_t col_unit = 0;   // and of these columns
   size_t most_cols = 0;  // whose part of B stays in the cache
   bool packs = true;
+  bool costly_b = false;  // weights in int8, which no two tasks should both pack
   // `next_cols` are those that this worker takes next, if any.
   void (*run)(const Share& share, Range next_cols, ScratchCursor scratch) = nullptr;
 };
