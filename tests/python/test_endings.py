@@ -92,7 +92,8 @@ def test_damaged_weights_are_not_blamed_on_the_learning_rate(train, model, out, 
     weights.write_bytes(weights.read_bytes()[:-4] + np.float32("nan").tobytes())
     assert "not finite even before training" in refusal(*train, "--adapter", adapter)
     merge = ("merge", "--model", model, "--adapter", adapter, "--out", tmp_path / "merged")
-    assert "lora_B.weight has values that are not finite" in refusal(*merge)
+    for command in (merge, ("export", *merge[1:])):
+        assert "lora_B.weight has values that are not finite" in refusal(*command)
 
 
 def test_a_stop_before_the_first_step_spares_what_would_be_overwritten(train, out, tmp_path):

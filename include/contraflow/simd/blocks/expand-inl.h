@@ -14,6 +14,7 @@
 #include "contraflow/core/block_type.h"
 #include "contraflow/simd/args/common.h"
 #include "contraflow/simd/args/operand.h"
+#include "contraflow/simd/blocks/value_tables.h"
 #include "contraflow/simd/lanes-inl.h"
 #include "contraflow/simd/products/lookahead.h"
 
@@ -30,14 +31,22 @@ struct BlockReader {
   static constexpr const BlockFormat& kFormat = kFormatOf<kType>;
   using Signed = hn::RebindToSigned<RunTag>;
 
+  // Whether a block is two runs of four bits, the second in the upper halves of the first's bytes.
+  static constexpr bool kTwoNibbles =
+      kFormat.size == 2 * kRunSize && kFormat.low.bits == 4 && kFormat.high.bits == 0;
+
+  // Of such a block: the first run's levels plus 16 times the second's.
+  HWY_INLINE hn::Vec<Signed> BothNibbles(size_t lane) const {
+    return Widened<uint8_t>(kFormat.low.first_byte + lane);
+  }
+
   // From element `first + lane` on, where `first` begins a run.
   HWY_INLINE hn::Vec<Signed> Levels(size_t first, size_t lane) const {
     if constexpr (kFormat.low.bits == 8) {
       return Widened<int8_t>(kFormat.low.byte(first) + lane);
     } else if constexpr (kFormat.high.bits == 0) {
       // The upper bits need no mask, which the compiler does not see.
-      if (kFormat.size == 2 * kRunSize && first != 0)
-        return hn::ShiftRight<4>(Widened<uint8_t>(kFormat.low.byte(first) + lane));
+      if (kTwoNibbles && first != 0) return hn::ShiftRight<4>(BothNibbles(lane));
       return Bits(kFormat.low, first, lane);
     } else {
       return hn::Or(Bits(kFormat.low, first, lane), hn::ShiftLeft<4>(HighBits(first, lane)));
@@ -55,7 +64,7 @@ struct BlockReader {
     const auto offset = Half(kFormat.scale_byte + sizeof(f16));
     if constexpr (kFormat.factors == GroupFactors::kNone) return offset;
     const int factor = FactorsOf(kFormat, bytes, element / kFormat.group).of_offset;
-    return hn::Neg(hn::Mul(offset, Factor(factor)));
+    return hn::Mul(hn::Neg(offset), Factor(factor));
   }
 
   // `kCount` elements of one group, from `first` on, which is a multiple of that count.
@@ -74,6 +83,7 @@ struct BlockReader {
   }
 
   const uint8_t* bytes;
+  const HalfValues& halves;
 
  private:
   template <class Byte>
@@ -97,12 +107,11 @@ struct BlockReader {
   }
 
   HWY_INLINE hn::Vec<RunTag> Half(size_t byte) const {
-    const auto bits = hn::Set(hn::Rebind<uint16_t, RunTag>(), HalfAt(bytes + byte).bits);
-    return WidenF16(RunTag(), hn::BitCast(hn::Rebind<hwy::float16_t, RunTag>(), bits));
+    return hn::Set(RunTag(), halves[HalfAt(bytes + byte)]);
   }
 
   static HWY_INLINE hn::Vec<RunTag> Factor(int factor) {
-    return hn::ConvertTo(RunTag(), hn::Set(Signed(), factor));
+    return hn::Set(RunTag(), ValueOfFactor(factor));
   }
 };
 
@@ -119,11 +128,12 @@ HWY_INLINE void ExpandPieces(const StoredMatrix& stored, Range rows, Range cols,
   constexpr size_t kRowsAhead = 16;  // no hardware prefetcher follows a narrow strip
   const size_t row_bytes = stored.elements.stride() * SizeOf(stored.elements.type());
   const size_t last_byte = DivideUp(cols.end, kFormat.size) * kFormat.bytes - 1;
+  const HalfValues& halves = HalfValues::Get();
   const uint8_t* row = RowOfBlocks(stored, rows.begin);
   for (size_t left = rows.size(); left != 0; --left, row += row_bytes, to += stride) {
     FetchAhead(row, kRowsAhead * row_bytes + last_byte, 1);
     for (size_t piece = cols.begin / kCount, at = 0; at < cols.size(); ++piece, at += kCount) {
-      const BlockReader<kType> block = {row + piece / kPerBlock * kFormat.bytes};
+      const BlockReader<kType> block = {row + piece / kPerBlock * kFormat.bytes, halves};
       block.template Expand<kCount>(piece % kPerBlock * kCount, to + at);
     }
   }
