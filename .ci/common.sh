@@ -12,7 +12,8 @@ export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
 install_debian() {
   local packages=(clang clang-format-14 clang-tidy-22 libclang-rt-dev g++-aarch64-linux-gnu qemu-user
     git pkg-config libopenmpi-dev openmpi-bin libbenchmark-dev libcli11-dev libgtest-dev
-    libpcre2-dev libutf8proc-dev nlohmann-json3-dev clang-19 libc++-19-dev libc++abi-19-dev strace)
+    libpcre2-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev clang-19 libc++-19-dev
+    libc++abi-19-dev strace)
   if apt-get --simulate --no-upgrade --no-install-recommends install "${packages[@]}" |
     grep '^0 upgraded, 0 newly installed'; then
     return

@@ -3,6 +3,10 @@
 include(CMakePackageConfigHelpers)
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/contraflow")
 set(bundled_dir "${CMAKE_INSTALL_LIBDIR}/contraflow")
+if(TARGET ZLIB::ZLIB)
+  set(zlib_package ZLIB)
+  set(zlib_for_pkg_config zlib:zlib.h:-lz CFLAGS -DCONTRAFLOW_ZLIB)
+endif()
 
 install(DIRECTORY include/contraflow DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(FILES LICENSE README.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")
@@ -67,7 +71,7 @@ contraflow_install_pkg_config(contraflow-precompiled REQUIRES contraflow
 if(CONTRAFLOW_IO)
   contraflow_install_pkg_config(contraflow-io REQUIRES contraflow
     USES nlohmann_json:nlohmann: "libpcre2-8 >= 10.40:pcre2.h:-lpcre2-8"
-         libutf8proc:utf8proc.h:-lutf8proc)
+         libutf8proc:utf8proc.h:-lutf8proc ${zlib_for_pkg_config})
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

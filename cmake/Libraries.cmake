@@ -42,6 +42,10 @@ if(CONTRAFLOW_IO)
   contraflow_add_library(io INTERFACE)
   target_link_libraries(contraflow_io INTERFACE contraflow::contraflow
     nlohmann_json::nlohmann_json contraflow::detail::pcre2 contraflow::detail::utf8proc)
+  if(TARGET ZLIB::ZLIB)
+    target_link_libraries(contraflow_io INTERFACE ZLIB::ZLIB)
+    target_compile_definitions(contraflow_io INTERFACE CONTRAFLOW_ZLIB)
+  endif()
 endif()
 
 if(CONTRAFLOW_MPI)

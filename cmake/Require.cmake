@@ -13,7 +13,7 @@ function(contraflow_run)
   endif()
 endfunction()
 
-function(contraflow_get_from_conda prefix package)
+function(contraflow_get_from_conda prefix packages)
   set(action create)
   if(EXISTS "${prefix}/conda-meta")
     set(action install)
@@ -23,7 +23,7 @@ function(contraflow_get_from_conda prefix package)
     list(APPEND action --no-deps)
   endif()
   contraflow_run("${CONTRAFLOW_MICROMAMBA}" ${action} --yes --prefix "${prefix}"
-                 --override-channels --channel conda-forge "${package}")
+                 --override-channels --channel conda-forge ${packages})
 endfunction()
 
 function(contraflow_get_from_source prefix name url sha256)
@@ -43,7 +43,7 @@ endfunction()
 # Makes `target` exist. The arguments after it say where the package comes from if it is missing.
 # VERSION is the least one, or a range.
 function(contraflow_require name target)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "VERSION;ADVICE;INTO;CONDA;URL;SHA256" "OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "VERSION;ADVICE;INTO;URL;SHA256" "CONDA;OPTIONS")
   if(TARGET ${target})
     return()
   endif()

@@ -29,7 +29,7 @@ inline Json ProfileFigures(const cf::Profile& profile, size_t steps) {
 }
 
 inline Outcome Bench(cf::Context& ctx, const Flags& flags) {
-  cf::io::LoadOptions loading = ForBackward(flags);
+  cf::io::LoadOptions loading = cf::detail::LoadingOf(flags.job);
   loading.allow_random_weights = true;
   if (flags.decode) loading.freeze = {"*"};
   cf::Model<> model = OpenModel(flags, loading);

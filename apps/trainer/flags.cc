@@ -3,97 +3,24 @@
 #include "flags.h"
 
 #include <CLI/CLI.hpp>
-#include <charconv>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
-#include <cstdlib>
-#include <filesystem>
 #include <limits>
 #include <map>
 #include <optional>
+#include <stdexcept>
 #include <string>
-#include <system_error>
 #include <type_traits>
 #include <vector>
 
 #include "contraflow/io/printable.h"
+#include "flag_file.h"
+#include "flag_types.h"
 
 namespace cli {
 namespace {
-
-// For a flag whose 0 would be taken for its absence, or be refused later.
-constexpr double kLeastPositive = 1e-9;
-
-bool Parse(const std::string& text, uint64_t& value) {
-  const char* end = text.data() + text.size();
-  const std::from_chars_result read = std::from_chars(text.data(), end, value);
-  return read.ec == std::errc() && read.ptr == end;
-}
-
-// libc++ has no from_chars for floating point before version 20. The command never sets a locale.
-bool Parse(const std::string& text, double& value) {
-  char* end = nullptr;
-  value = std::strtod(text.c_str(), &end);
-  return !text.empty() && *end == '\0';
-}
-
-// CLI11's own Range lets NaN pass, and reads -1 as a huge count and 010 as eight.
-template <class Number>
-CLI::Validator Within(Number low, Number high) {
-  const auto check = [=](std::string& text) -> std::string {
-    Number value = 0;
-    if (!Parse(text, value) || !(value >= low && value <= high)) {
-      return (std::is_integral_v<Number> ? "needs a whole number from " : "needs a number from ") +
-             CLI::detail::to_string(low) + " to " + CLI::detail::to_string(high) + ", not " + text;
-    }
-    if constexpr (std::is_integral_v<Number>) text = std::to_string(value);
-    return "";
-  };
-  return {check, ""};
-}
-
-template <class Value>
-CLI::Option* AddCount(CLI::App& app, const char* name, Value& value, const char* help,
-                      uint64_t low = 0, uint64_t high = 1'000'000'000) {
-  return app.add_option(name, value, help)->transform(Within(low, high))->type_name("N");
-}
-
-template <class Value>
-CLI::Option* AddNumber(CLI::App& app, const char* name, Value& value, const char* help,
-                       double high = 1e9, double low = 0) {
-  return app.add_option(name, value, help)->transform(Within(low, high))->type_name("X");
-}
-
-template <class Value, class Choice>
-void AddChoice(CLI::App& app, const char* name, Value& value, const char* help,
-               const std::map<std::string, Choice>& choices) {
-  const auto set = [&value, choices](const std::string& text) { value = choices.at(text); };
-  app.add_option_function<std::string>(name, set, help)
-      ->transform(CLI::IsMember(choices, CLI::ignore_case))
-      ->type_name("");
-}
-
-std::string Named(const std::string& path) { return path.empty() ? "is empty" : ""; }
-
-CLI::Option* AddPath(CLI::App& app, const char* name, std::filesystem::path& path, const char* kind,
-                     const char* help) {
-  const auto set = [&path](const std::string& text) { path = text; };
-  return app.add_option_function<std::string>(name, set, help)->check(Named)->type_name(kind);
-}
-
-// The flag may be given several times, with one file each time.
-CLI::Option* AddFiles(CLI::App& app, const char* name, std::filesystem::path& first,
-                      std::vector<std::filesystem::path>& more, const char* help) {
-  const auto set = [&first, &more](const std::vector<std::string>& files) {
-    first = files[0];
-    more.assign(files.begin() + 1, files.end());
-  };
-  return app.add_option_function<std::vector<std::string>>(name, set, help)
-      ->check(Named)
-      ->take_all()
-      ->type_name("FILE");
-}
 
 void AddSeed(CLI::App& app, uint64_t& seed, const char* help) {
   AddCount(app, "--seed", seed, help, 0, std::numeric_limits<uint64_t>::max());
@@ -126,6 +53,7 @@ void AddShared(CLI::App& app, Flags& flags) {
                                                   {"dot", cf::Bf16Method::kDot},
                                                   {"widen", cf::Bf16Method::kWiden}});
   app.add_flag("--json", flags.json, "End the output with one line of JSON");
+  app.add_option(std::string(kFileFlag), "More flags, as lines of name = value")->type_name("FILE");
 }
 
 void AddModelFiles(CLI::App& app, Flags& flags) {
@@ -153,20 +81,77 @@ void AddModel(CLI::App& app, Flags& flags) {
   AddMemoryLimit(app, flags);
 }
 
+CLI::Option* AddDataFiles(CLI::App& app, cf::io::JobOptions& job) {
+  const auto set_columns = [&job](const std::vector<std::string>& pairs) {
+    for (const std::string& pair : pairs) {
+      const size_t sign = pair.find('=');
+      if (sign == 0 || sign == std::string::npos)
+        throw CLI::ValidationError("--columns", "needs pairs such as prompt=question, not " + pair);
+      job.columns[pair.substr(0, sign)] = pair.substr(sign + 1);
+    }
+  };
+  CLI::Option* data = AddFiles(app, "--data", job.data, job.more_data,
+                               "Text, .jsonl, .json, .csv, .tsv, .gz or a folder; may be repeated");
+  app.add_option_function<std::vector<std::string>>(
+         "--columns", set_columns,
+         "The data's own names, such as prompt=question,completion=answer")
+      ->delimiter(',')
+      ->take_all()
+      ->type_name("PAIRS");
+  return data;
+}
+
+void AddTemplate(CLI::App& app, cf::io::JobOptions& job) {
+  AddPath(app, "--chat-template", job.tokenizer.chat_template, "FILE", "Default: the model's own");
+  app.add_option("--chat-template-kwargs", job.chat.variables,
+                 R"(Its variables, such as {"enable_thinking": false})")
+      ->type_name("JSON");
+  app.add_option("--end-token", job.tokenizer.end_token, "Default: the tokenizer's eos_token");
+}
+
+// All that decides which tokens are trained.
 void AddData(CLI::App& app, cf::io::JobOptions& job, const char* length_help) {
-  AddFiles(app, "--data", job.data, job.more_data, "Text, or .jsonl; several are read in turn")
-      ->required();
+  using cf::io::ObjectiveKind;
+  AddDataFiles(app, job)->required();
+  std::map<std::string, ObjectiveKind> objectives;
+  for (const ObjectiveKind kind : {ObjectiveKind::kNextToken, ObjectiveKind::kDpo,
+                                   ObjectiveKind::kClassify, ObjectiveKind::kDistill}) {
+    objectives[cf::io::NameOfObjective(kind)] = kind;
+  }
+  AddChoice(app, "--objective", job.objective, "Default: sft, the next token", objectives);
   app.add_flag("--append-eos", job.append_end_token, "End each text with the end token");
-  AddCount(app, "--batch", job.batch, "Sequences at a time", 1)->capture_default_str();
   AddCount(app, "--seq", job.length, length_help, 1);
+  AddTemplate(app, job);
+  AddNames(app, "--add-tokens", job.tokenizer.added_tokens, "New tokens; the embedding grows");
+  AddNames(app, "--add-special-tokens", job.tokenizer.special_tokens, "The same, for markers");
+}
+
+void AddLoss(CLI::App& app, cf::io::JobOptions& job) {
+  AddCount(app, "--batch", job.batch, "Sequences at a time, or pairs", 1)->capture_default_str();
+  AddNumber(app, "--beta", job.beta, "Of dpo; default: 0.1", 1e9, kLeastPositive);
+  AddPath(app, "--teacher", job.teacher, "PATH", "The model that distill learns from");
+  AddNumber(app, "--temperature", job.temperature, "Of distill; default: 1", 1e9, kLeastPositive);
 }
 
 void AddBackward(CLI::App& app, cf::io::JobOptions& job) {
-  app.add_option("--freeze", job.freeze, "Parameters not to train, such as embed_tokens,layers.0")
-      ->delimiter(',')
-      ->type_name("NAMES");
+  AddNames(app, "--freeze", job.freeze, "Parameters not to train, such as embed_tokens,layers.0");
   app.add_flag("--recompute", job.recompute,
                "Keep only each layer's input: less memory, more time");
+}
+
+// For a command that has a result for each example.
+void AddLinesFile(CLI::App& app, cf::io::JobOptions& job) {
+  AddPath(app, "--out", job.out, "FILE", "For JSON Lines; default: text on the terminal");
+  app.add_flag("--overwrite", job.overwrite, "Replace --out if it exists");
+}
+
+// One text, or else those of --data.
+CLI::Option* AddTextOrData(CLI::App& app, Flags& flags, const char* name, const char* help) {
+  CLI::Option* text = app.add_option(name, flags.prompt, help)->type_name("TEXT");
+  AddDataFiles(app, flags.job)->excludes(text);
+  AddCount(app, "--batch", flags.at_once, "Examples at a time", 1, 4096)->capture_default_str();
+  AddLinesFile(app, flags.job);
+  return text;
 }
 
 void AddLora(CLI::App& app, cf::LoraOptions& lora) {
@@ -176,17 +161,18 @@ void AddLora(CLI::App& app, cf::LoraOptions& lora) {
   rank->excludes("--adapter");
   AddNumber(app, "--lora-alpha", lora.alpha, "Default: the rank", 1e9, kLeastPositive)->needs(rank);
   AddNumber(app, "--lora-dropout", lora.dropout, "Default: 0", 0.999)->needs(rank);
-  app.add_option("--lora-targets", lora.targets, "Default: every attention and MLP projection")
-      ->delimiter(',')
-      ->type_name("NAMES")
+  AddNames(app, "--lora-targets", lora.targets,
+           "Or all-linear; default: every attention and MLP projection")
       ->needs(rank);
 }
 
 void AddOptimizer(CLI::App& app, cf::io::JobOptions& job) {
   app.option_defaults()->group("Optimizer");
   AddNumber(app, "--lr", job.learning_rate,
-            "Peak rate; default: 1e-3, or 5e-5 for a trained model without LoRA");
+            "Peak rate; default: 1e-3, or 5e-5 for a trained model without LoRA; dpo: a fiftieth");
   AddCount(app, "--warmup", job.warmup, "Steps to the peak; default: a twentieth of the run");
+  AddNumber(app, "--warmup-share", job.warmup_share, "The same as a share of the run", 1)
+      ->excludes("--warmup");
   AddNumber(app, "--final-lr-share", job.final_rate_share, "Where the cosine ends; 1: no decay", 1)
       ->capture_default_str();
   cf::OptimizerOptions& optimizer = job.optimizer;
@@ -204,6 +190,7 @@ void AddTrain(CLI::App& app, Flags& flags) {
   cf::io::JobOptions& job = flags.job;
   AddModel(app, flags);
   AddData(app, job, "Tokens in a sequence; default: up to 512");
+  AddLoss(app, job);
   AddPath(app, "--out", job.out, "DIR", "For the model or adapter, metrics and chart")->required();
   CLI::Option* steps = AddCount(app, "--steps", job.steps, "Optimizer steps; default: one epoch");
   AddNumber(app, "--epochs", job.epochs, "Passes over the data, instead of --steps")
@@ -214,12 +201,26 @@ void AddTrain(CLI::App& app, Flags& flags) {
   AddBackward(app, job);
   AddOptimizer(app, job);
   AddLora(app, job.lora);
+  AddNames(app, "--modules-to-save", job.modules_to_save,
+           "Train these whole too, such as embed_tokens,lm_head");
   app.option_defaults()->group("Validation and checkpoints");
   AddFiles(app, "--val-data", job.validation_data, job.more_validation_data,
            "Default: the last tenth of --data");
+  AddNumber(app, "--val-share", job.validation_share, "Hold out this share, drawn by the seed",
+            0.999)
+      ->excludes("--val-data");
   AddCount(app, "--eval-every", job.validate_every,
            "Steps between validations; 0: at the end only; default: up to ten times");
   AddCount(app, "--val-batches", job.validation_batches, "Validate on this many; default: all");
+  app.add_flag("--val-generate", job.validates_answers,
+               "Also answer the held-out prompts, for the exact match");
+  app.add_flag("--keep-best", job.keep_best, "Save the model of the best validation, not the last");
+  AddChoice(app, "--best-by", job.best_by, "What makes a validation better; default: loss",
+            std::map<std::string, std::string>{{"loss", ""},
+                                               {"accuracy", "accuracy"},
+                                               {"macro_f1", "macro_f1"},
+                                               {"exact_match", "exact_match"}});
+  AddCount(app, "--patience", job.patience, "End after this many validations that are no better");
   AddCount(app, "--save-every", job.save_every, "Steps between checkpoints");
   app.add_flag("--resume", job.resume, "Go on from the checkpoint in --out, if there is one");
   app.add_flag("--overwrite", job.overwrite, "Replace an earlier result in --out");
@@ -228,6 +229,7 @@ void AddTrain(CLI::App& app, Flags& flags) {
 void AddEval(CLI::App& app, Flags& flags) {
   AddModel(app, flags);
   AddData(app, flags.job, "Tokens in a sequence; default: whole examples, or up to 512 of text");
+  AddLoss(app, flags.job);
 }
 
 void AddGrad(CLI::App& app, Flags& flags) {
@@ -237,12 +239,19 @@ void AddGrad(CLI::App& app, Flags& flags) {
   AddBackward(app, flags.job);
 }
 
-void AddGenerate(CLI::App& app, Flags& flags) {
+void AddTokenize(CLI::App& app, Flags& flags) {
+  AddModelFiles(app, flags);
+  AddData(app, flags.job, "Tokens in a sequence; default: up to 512, as in train");
+  AddLinesFile(app, flags.job);
+}
+
+void AddWriting(CLI::App& app, Flags& flags, const char* limit_help, const char* temperature_help) {
   SamplingFlags& sampling = flags.sampling;
-  AddModel(app, flags);
-  app.add_option("--prompt", flags.prompt, "The text to continue")->required();
-  AddCount(app, "--max-tokens", sampling.max_tokens, "At most this many new ones; default: 100");
-  AddNumber(app, "--temperature", sampling.temperature, "0: greedy; default: 1");
+  app.add_option("--system", flags.system, "The system message")->type_name("TEXT");
+  AddTemplate(app, flags.job);
+  app.add_option("--stop", sampling.stops, "End at this text; may be repeated")->take_all();
+  AddCount(app, "--max-tokens", sampling.max_tokens, limit_help);
+  AddNumber(app, "--temperature", sampling.temperature, temperature_help);
   AddCount(app, "--top-k", sampling.top_k, "Sample among this many likeliest; default: all");
   AddNumber(app, "--top-p", sampling.top_p, "Or the likeliest that reach this probability", 1,
             kLeastPositive);
@@ -251,6 +260,29 @@ void AddGenerate(CLI::App& app, Flags& flags) {
   app.add_flag("--follow-generation-config", sampling.follow_file,
                "Take the defaults from generation_config.json");
   AddSeed(app, sampling.seed, "Of the sampling");
+}
+
+void AddGenerate(CLI::App& app, Flags& flags) {
+  AddModel(app, flags);
+  CLI::Option* prompt = AddTextOrData(app, flags, "--prompt", "The text to continue");
+  app.get_option("--out")->excludes(prompt);
+  CLI::Option* chat =
+      app.add_flag("--chat", flags.as_message, "Make the prompt a user's message")->needs(prompt);
+  AddWriting(app, flags, "At most this many new ones; default: 100, or more for longer answers",
+             "0: greedy; default: 1, or 0 with --data");
+  app.get_option("--system")->needs(chat);
+}
+
+void AddChat(CLI::App& app, Flags& flags) {
+  AddModel(app, flags);
+  AddWriting(app, flags, "At most this many in an answer; default: 1024", "0: greedy; default: 1");
+}
+
+void AddClassify(CLI::App& app, Flags& flags) {
+  AddModel(app, flags);
+  AddTextOrData(app, flags, "--text", "The text to label");
+  AddCount(app, "--seq", flags.job.length, "Cut texts to this many tokens", 1);
+  app.add_flag("--append-eos", flags.job.append_end_token, "If it was trained with that flag");
 }
 
 void AddBench(CLI::App& app, Flags& flags) {
@@ -287,7 +319,8 @@ void AddExport(CLI::App& app, Flags& flags) {
   app.add_flag("--overwrite", flags.job.overwrite, "Replace --out if it exists");
 }
 
-void NoteFlagsWithoutEffect(const CLI::App& command, Flags& flags) {
+// What CLI11's own rules cannot say.
+void CheckCombinations(const CLI::App& command, Flags& flags) {
   const auto count = [&](const char* name) {
     const CLI::Option* option = command.get_option_no_throw(name);
     return option != nullptr ? option->count() : 0;
@@ -299,6 +332,28 @@ void NoteFlagsWithoutEffect(const CLI::App& command, Flags& flags) {
     flags.warnings.emplace_back(
         "--lora-rank 0 trains all weights, so the other LoRA flags have no effect");
   }
+  if (count("--modules-to-save") != 0 && flags.job.lora.rank == 0 && flags.job.adapter.empty())
+    flags.warnings.emplace_back(
+        "without LoRA, all is trained and saved, so --modules-to-save has no effect");
+
+  const auto require = [](bool condition, const char* message) {
+    if (!condition) throw CLI::ValidationError(message);
+  };
+  const bool distills = flags.job.objective == cf::io::ObjectiveKind::kDistill;
+  const bool has_teacher_flag = command.get_option_no_throw("--teacher") != nullptr;
+  const bool needs_text =
+      flags.command == Command::kGenerate || flags.command == Command::kClassify;
+  require(!needs_text || flags.prompt || count("--data") != 0,
+          flags.command == Command::kGenerate ? "--prompt or --data is required"
+                                              : "--text or --data is required");
+  require(count("--beta") == 0 || flags.job.objective == cf::io::ObjectiveKind::kDpo,
+          "--beta needs --objective dpo");
+  require(!has_teacher_flag || distills == (count("--teacher") != 0),
+          "--objective distill and --teacher need each other");
+  require(!has_teacher_flag || distills || count("--temperature") == 0,
+          "--temperature needs --objective distill");
+  require(count("--best-by") == 0 || flags.job.keep_best || flags.job.patience != 0,
+          "--best-by needs --keep-best or --patience");
 }
 
 }  // namespace
@@ -320,7 +375,10 @@ std::optional<int> ParseFlags(int argc, const char* const* argv, Flags& flags) {
   add("train", Command::kTrain, AddTrain, "Train or fine-tune a model");
   add("eval", Command::kEval, AddEval, "Find the loss over a whole file");
   add("grad", Command::kGrad, AddGrad, "Write the gradient of that loss");
-  add("generate", Command::kGenerate, AddGenerate, "Continue a prompt");
+  add("tokenize", Command::kTokenize, AddTokenize, "Show exactly what would be trained");
+  add("generate", Command::kGenerate, AddGenerate, "Continue a prompt, or answer those of a file");
+  add("chat", Command::kChat, AddChat, "Talk with a model");
+  add("classify", Command::kClassify, AddClassify, "Label texts with a classifier");
   add("merge", Command::kMerge, AddMerge, "Merge an adapter into its base model");
   add("export", Command::kExport, AddExport, "Write a model or an adapter as GGUF, for llama.cpp");
   add("bench", Command::kBench, AddBench, "Time whole steps on random tokens");
@@ -328,17 +386,19 @@ std::optional<int> ParseFlags(int argc, const char* const* argv, Flags& flags) {
 
   constexpr int kWrongCall = 2;
   try {
-    app.parse(argc, argv);
+    std::vector<std::string> arguments = WithFlagsOfFile({argv + std::min(argc, 1), argv + argc});
+    std::ranges::reverse(arguments);  // as CLI11 takes them
+    app.parse(arguments);
+    if (!app.get_subcommands().empty()) {
+      CheckCombinations(*app.get_subcommands()[0], flags);
+      return std::nullopt;
+    }
   } catch (const CLI::Success& answered) {
     return app.exit(answered);
-  } catch (const CLI::ParseError& error) {
+  } catch (const std::runtime_error& error) {
     std::fprintf(stderr, "contraflow: %s\nAdd --help to see the commands and their flags.\n",
                  cf::io::Printable(error.what()).c_str());
     return kWrongCall;
-  }
-  if (!app.get_subcommands().empty()) {
-    NoteFlagsWithoutEffect(*app.get_subcommands()[0], flags);
-    return std::nullopt;
   }
   std::fputs(app.help().c_str(), stderr);
   return kWrongCall;

@@ -17,7 +17,19 @@ namespace cli {
 
 namespace cf = contraflow;
 
-enum class Command : uint8_t { kTrain, kEval, kGrad, kGenerate, kBench, kMerge, kExport, kTargets };
+enum class Command : uint8_t {
+  kTrain,
+  kEval,
+  kGrad,
+  kTokenize,
+  kGenerate,
+  kChat,
+  kClassify,
+  kBench,
+  kMerge,
+  kExport,
+  kTargets
+};
 
 // Absent unless given, since generation_config.json may then have a say.
 struct SamplingFlags {
@@ -28,6 +40,7 @@ struct SamplingFlags {
   std::optional<float> top_p;
   std::optional<float> repetition_penalty;
   uint64_t seed = 0;
+  std::vector<std::string> stops;
 };
 
 struct Flags {
@@ -36,7 +49,10 @@ struct Flags {
   cf::ContextOptions context;
   cf::io::JobOptions job;  // the other commands share train's flags where they have them
 
-  std::string prompt;
+  std::optional<std::string> prompt;  // or the text to label
+  bool as_message = false;
+  std::optional<std::string> system;
+  size_t at_once = 16;  // examples, where nothing is trained
   SamplingFlags sampling;
 
   cf::TimingOptions timing;

@@ -1,70 +1,75 @@
-// `contraflow generate`: continues a prompt, and prints the text as it comes.
+// `contraflow generate`: continues one prompt, or answers all of those in a file.
 
 #ifndef CONTRAFLOW_APPS_TRAINER_GENERATE_H_
 #define CONTRAFLOW_APPS_TRAINER_GENERATE_H_
 
+#include <cstddef>
 #include <cstdio>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "contraflow/io.h"
-#include "contraflow/io/generation_config.h"
-#include "contraflow/io/printable.h"
-#include "contraflow/io/tokenizer.h"
-#include "contraflow/model/generate.h"
-#include "loading.h"
+#include "contraflow/io/answers.h"
+#include "lines_file.h"
 #include "outcome.h"
+#include "writer.h"
 
 namespace cli {
 
-inline cf::SamplingOptions ChooseSampling(const Flags& flags) {
-  const SamplingFlags& given = flags.sampling;
-  const cf::io::GenerationConfig file(flags.job.model, flags.job.adapter);
-  cf::SamplingOptions sampling = given.follow_file ? file.Sampling() : cf::SamplingOptions();
-  if (!given.follow_file && !file.supported().empty()) {
-    Warn("generation_config.json sets " + file.supported() +
-         ", which only --follow-generation-config applies");
+inline Outcome GenerateForPrompt(cf::Context& ctx, const Flags& flags) {
+  Writer writer(flags);
+  Warn(writer.tokenizer.warnings());
+  std::vector<cf::io::ChatMessage> messages = OpeningMessages(flags);
+  messages.push_back({"user", *flags.prompt});
+  const std::vector<cf::Token> prompt =
+      flags.as_message
+          ? writer.Ask(cf::io::ChatTemplate(writer.tokenizer, flags.job.chat), messages)
+          : writer.tokenizer.EncodePrompt(*flags.prompt);
+  writer.Load(flags);
+  const cf::io::Answer answer =
+      writer.Write(ctx, prompt, !flags.json, flags.as_message ? "" : *flags.prompt);
+  return {{{"text", answer.text}, {"prompt_ids", prompt}, {"output_ids", answer.ids}}};
+}
+
+inline Json LineOf(const cf::io::Question& question, const cf::io::Answer& answer,
+                   const cf::io::Tokenizer& tokenizer) {
+  Json line = {{"prompt", tokenizer.Decode(question.prompt, cf::io::SpecialTokens::kInclude)},
+               {"text", answer.text},
+               {"prompt_ids", question.prompt},
+               {"output_ids", answer.ids}};
+  if (question.answer) line.update({{"answer", *question.answer}, {"match", *answer.matches}});
+  return line;
+}
+
+inline Outcome GenerateForData(cf::Context& ctx, const Flags& flags) {
+  Writer writer(flags);
+  LinesFile out(flags);
+  const cf::io::Questions questions =
+      cf::io::LoadQuestions(DataPaths(flags), writer.tokenizer, cf::io::DataOptionsOf(flags.job));
+  Warn(questions.warnings);
+  writer.Load(flags, {.max_tokens = cf::io::TokensForAnswers(questions.list, writer.tokenizer),
+                      .temperature = 0});
+  const std::vector<cf::io::Answer> answers =
+      cf::io::AnswerAll(ctx, writer.model, writer.tokenizer, questions.list,
+                        {writer.sampling, writer.stops, flags.at_once});
+
+  size_t judged = 0, right = 0, unfinished = 0;
+  for (size_t i = 0; i < answers.size(); ++i) {
+    judged += answers[i].matches.has_value() ? 1U : 0U;
+    right += answers[i].matches.value_or(false) ? 1U : 0U;
+    unfinished += answers[i].ended ? 0U : 1U;
+    out.Add(LineOf(questions.list[i], answers[i], writer.tokenizer), answers[i].text);
   }
-  if (!file.unsupported().empty()) {
-    Warn("generation_config.json sets " + file.unsupported() + ", which is not supported");
-  }
-  sampling.max_tokens = given.max_tokens.value_or(sampling.max_tokens);
-  sampling.temperature = given.temperature.value_or(sampling.temperature);
-  sampling.top_k = given.top_k.value_or(sampling.top_k);
-  sampling.top_p = given.top_p.value_or(sampling.top_p);
-  sampling.repetition_penalty = given.repetition_penalty.value_or(sampling.repetition_penalty);
-  sampling.seed = given.seed;
-  return sampling;
+  Json figures = out.Commit();
+  if (unfinished != 0)
+    Warn(std::to_string(unfinished) + " of the answers were cut off by --max-tokens");
+  if (judged == 0) return {figures};
+  std::printf("exact match %zu of %zu\n", right, judged);
+  figures["exact_match"] = static_cast<double>(right) / static_cast<double>(judged);
+  return {figures};
 }
 
 inline Outcome Generate(cf::Context& ctx, const Flags& flags) {
-  cf::Model<> model = OpenModel(flags, ForInference(flags));
-  const cf::io::Tokenizer tokenizer =
-      cf::io::LoadTokenizer(flags.job.model, model.config().vocabulary, {flags.job.adapter});
-  Warn(tokenizer.warnings());
-  const std::vector<cf::Token> prompt = tokenizer.EncodePrompt(flags.prompt);
-  cf::SamplingOptions sampling = ChooseSampling(flags);
-  LoadForInference(model, flags);
-  sampling.end_tokens.assign(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end());
-
-  cf::io::StreamDecoder decoder(tokenizer, prompt);
-  std::string text;
-  std::string unshown = flags.prompt;  // held back, so that a refusal prints nothing
-  const auto add = [&](const std::string& part) {
-    text += part;
-    if (flags.json) return;
-    std::fputs(cf::io::Printable(std::exchange(unshown, "") + part).c_str(), stdout);
-    std::fflush(stdout);
-  };
-  const std::vector<cf::Token> output =
-      cf::Generate(ctx, model, prompt, sampling, [&](cf::Token token) {
-        add(decoder.Push(token));
-        return true;
-      });
-  add(decoder.Finish());
-  if (!flags.json) std::puts("");
-  return {{{"text", text}, {"prompt_ids", prompt}, {"output_ids", output}}};
+  return flags.prompt ? GenerateForPrompt(ctx, flags) : GenerateForData(ctx, flags);
 }
 
 }  // namespace cli

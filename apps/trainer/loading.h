@@ -5,9 +5,12 @@
 
 #include <cstddef>
 #include <cstdio>
+#include <filesystem>
+#include <vector>
 
 #include "contraflow/io.h"
 #include "contraflow/io/memory.h"
+#include "contraflow/io/training/job_inputs.h"
 #include "flags.h"
 #include "outcome.h"
 
@@ -15,10 +18,10 @@ namespace cli {
 
 // The weights are deferred, so that they can be sized first.
 inline cf::io::LoadOptions ForInference(const Flags& flags) {
-  return {.model = {.precision = flags.job.precision, .weights = cf::InitialWeights::kDeferred},
-          .freeze = {"*"},
-          .adapter = flags.job.adapter,
-          .frozen = flags.job.frozen};
+  cf::io::LoadOptions loading = cf::detail::LoadingOf(flags.job);
+  loading.freeze = {"*"};
+  if (flags.command == Command::kClassify) loading.classes.emplace();
+  return loading;
 }
 
 inline cf::Model<> OpenModel(const Flags& flags, const cf::io::LoadOptions& loading) {
@@ -28,17 +31,12 @@ inline cf::Model<> OpenModel(const Flags& flags, const cf::io::LoadOptions& load
 }
 
 inline void LoadForInference(cf::AnyModel& model, const Flags& flags) {
-  cf::io::RequireRoomForWeights(model, flags.job.memory_limit, RanksHere(flags));
+  cf::io::RequireRoomForWeights(model, flags.job.memory_limit);
   cf::io::LoadWeights(model, flags.job.model, ForInference(flags));
 }
 
-// The weights are deferred, so that the run can be sized first.
-inline cf::io::LoadOptions ForBackward(const Flags& flags) {
-  const cf::io::JobOptions& job = flags.job;
-  return {.model = {job.precision, job.recompute, job.lora, cf::InitialWeights::kDeferred},
-          .freeze = job.freeze,
-          .adapter = job.adapter,
-          .frozen = job.frozen};
+inline std::vector<std::filesystem::path> DataPaths(const Flags& flags) {
+  return cf::detail::FileList(flags.job.data, flags.job.more_data);
 }
 
 inline void WarnOfLostExamples(size_t cut, size_t skipped, size_t length) {

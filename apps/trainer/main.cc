@@ -16,6 +16,8 @@
 #include <string_view>
 
 #include "bench.h"
+#include "chat.h"
+#include "classify.h"
 #include "contraflow/core/context.h"
 #include "contraflow/io/printable.h"
 #include "evaluate.h"
@@ -24,6 +26,7 @@
 #include "generate.h"
 #include "merge.h"
 #include "outcome.h"
+#include "tokenize.h"
 #include "train.h"
 
 #ifdef CONTRAFLOW_WITH_MPI
@@ -55,9 +58,14 @@ Outcome Dispatch(const Flags& flags) {
     case Command::kTrain:
       return Train(ctx, flags);
     case Command::kEval:
-      return Eval(ctx, flags);
     case Command::kGrad:
-      return Grad(ctx, flags);
+      return Evaluate(ctx, flags);
+    case Command::kTokenize:
+      return Tokenize(flags);
+    case Command::kChat:
+      return Chat(ctx, flags);
+    case Command::kClassify:
+      return Classify(ctx, flags);
     case Command::kGenerate:
       return Generate(ctx, flags);
     case Command::kBench:

@@ -45,8 +45,21 @@ inline Outcome Saved(const std::filesystem::path& out) {
   return {{{"out", out.string()}}};
 }
 
-inline size_t RanksHere(const Flags& flags) {
-  return flags.job.communicator != nullptr ? flags.job.communicator->ranks_here() : 1;
+// What the loss is a mean over.
+inline const char* UnitOfLoss(const Flags& flags) {
+  if (flags.job.objective == cf::io::ObjectiveKind::kDpo) return "pairs";
+  return flags.job.objective == cf::io::ObjectiveKind::kClassify ? "texts" : "tokens";
+}
+
+// Each after `lead`, such as ", accuracy 0.9000".
+inline std::string Listed(const cf::io::Figures& figures, const char* lead) {
+  std::string text;
+  for (const auto& [name, value] : figures) {
+    char number[32];
+    std::snprintf(number, sizeof number, " %.4f", value);
+    text.append(lead).append(name).append(number);
+  }
+  return text;
 }
 
 template <class T>

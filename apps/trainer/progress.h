@@ -59,7 +59,8 @@ class Progress {
     started_ = shown_ = Clock::now();
   }
 
-  void OnStep(const contraflow::StepReport& report) {
+  // `figures` are those of its validation, as text.
+  void OnStep(const contraflow::StepReport& report, const std::string& figures) {
     step_ = report.step;
     if (step_ == 0) return;  // the loss before training has its own line
     for (Stretch* stretch : {&since_line_, &since_frame_}) stretch->Add(report);
@@ -74,16 +75,17 @@ class Progress {
       if (report.validation) {
         std::snprintf(validation, sizeof validation, "  val_loss %.4f", report.validation->mean());
       }
-      PrintLine(Status(since_line_) + validation);
+      PrintLine(Status(since_line_) + validation + figures);
       since_line_ = {};
     }
     since_frame_ = {};
   }
 
-  void OnValidationBatch(uint64_t done, uint64_t batches) {
+  // Of work between steps, such as "validating".
+  void OnBatch(const std::string& work, uint64_t done, uint64_t batches) {
     if (done == 0) shown_ = Clock::now();
     if (!Due()) return;
-    const std::string status = "validating " + std::to_string(done) + "/" + std::to_string(batches);
+    const std::string status = work + " " + std::to_string(done) + "/" + std::to_string(batches);
     if (!terminal_) return PrintLine(status);
     DrawBar(status);
   }

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "contraflow/io/printable.h"
@@ -26,10 +27,10 @@ inline void PrintData(const char* title, const cf::io::DataSummary& data) {
   std::printf("%zu counted tokens\n", data.counted_tokens);
 }
 
-inline void PrintInitialLoss(const cf::io::InitialLoss& initial) {
-  std::printf("loss before training %.4f, over %s%zu %s tokens\n", initial.loss.mean(),
+inline void PrintInitialLoss(const Flags& flags, const cf::io::InitialLoss& initial) {
+  std::printf("loss before training %.4f, over %s%zu %s %s\n", initial.loss.mean(),
               initial.whole ? "" : "the first ", initial.loss.tokens,
-              initial.held_out ? "held-out" : "training");
+              initial.held_out ? "held-out" : "training", UnitOfLoss(flags));
   std::fflush(stdout);
 }
 
@@ -71,16 +72,20 @@ inline void PrintResult(const Flags& flags, const cf::io::JobResult& result) {
     Warn("the loss is higher than it was before training; a lower --lr may help");
   }
   if (!result.saved) {
-    std::puts("stopped before the first step; the earlier result stays");
+    std::printf("stopped before the first step%s\n",
+                cf::io::HoldsResult(flags.job.out) ? "; the earlier result stays" : "");
     return;
   }
   if (result.steps_not_applied != 0) {
     std::fprintf(stderr, "warning: %" PRIu64 " of %" PRIu64 " steps were not applied\n",
                  result.steps_not_applied, result.step - result.resumed_from_step);
   }
-  std::printf("saved %s at step %" PRIu64, cf::io::Printable(flags.job.out.string()).c_str(),
-              result.step);
+  if (result.out_of_patience)
+    std::printf("ended at step %" PRIu64 ", since validation had stopped improving\n", result.step);
+  std::printf("saved %s at step %" PRIu64 "%s", cf::io::Printable(flags.job.out.string()).c_str(),
+              result.best_step.value_or(result.step), result.best_step ? ", the best" : "");
   if (result.validation_loss) std::printf(", val_loss %.4f", *result.validation_loss);
+  std::fputs(Listed(result.validation_figures, ", val_").c_str(), stdout);
   std::puts(result.stopped ? "; stopped early: add --resume to go on" : "");
 }
 
@@ -90,6 +95,7 @@ inline Outcome Train(cf::Context& ctx, const Flags& flags) {
   const StopOnSignal stop(job);
   Progress progress(plan.steps, flags.job.communicator == nullptr);
   cf::io::JobCallbacks callbacks;
+  std::string figures;  // of the step that is about to be reported
   if (Leads(flags)) {
     PrintPlan(ctx, flags.job, plan);
     callbacks.on_start = [&](uint64_t step, const std::vector<std::string>& changes) {
@@ -98,33 +104,46 @@ inline Outcome Train(cf::Context& ctx, const Flags& flags) {
     };
     callbacks.on_initial_loss = [&](const cf::io::InitialLoss& initial) {
       progress.EraseBar();
-      PrintInitialLoss(initial);
+      PrintInitialLoss(flags, initial);
       progress.Start(0);
     };
-    callbacks.on_step = [&](const cf::StepReport& report) { progress.OnStep(report); };
+    callbacks.on_step = [&](const cf::StepReport& report) {
+      progress.OnStep(report, std::exchange(figures, ""));
+    };
+    callbacks.on_validation = [&](const cf::io::Validation& validation) {
+      figures = Listed(validation.figures, "  val_");
+      if (validation.step == 0 && !figures.empty())
+        std::printf("before training%s\n", figures.c_str());
+    };
+    callbacks.on_reference_batch = [&](uint64_t done, uint64_t batches) {
+      progress.OnBatch("scoring the reference", done, batches);
+    };
     callbacks.on_validation_batch = [&](uint64_t done, uint64_t batches) {
-      progress.OnValidationBatch(done, batches);
+      progress.OnBatch("validating", done, batches);
     };
   }
 
   const cf::io::JobResult result = job.Run(callbacks);
   progress.EraseBar();
   if (Leads(flags)) PrintResult(flags, result);
-  return {{{"train_loss", OrNull(result.train_loss)},
-           {"val_loss", OrNull(result.validation_loss)},
-           {"tokens_per_s", result.tokens_per_second},
-           {"resumed_from_step", result.resumed_from_step},
-           {"step", result.step},
-           {"steps_not_applied", result.steps_not_applied},
-           {"initial_loss", result.initial_loss ? Json(result.initial_loss->loss.mean()) : Json()},
-           {"format", plan.training.format},
-           {"examples", plan.training.examples},
-           {"counted_tokens", plan.training.counted_tokens},
-           {"examples_skipped", plan.examples_skipped},
-           {"examples_cut", plan.examples_cut},
-           {"estimate_mib", MiB(plan.memory.total())},
-           {"peak_mib", PeakMiB()}},
-          result.stopped ? StopOnSignal::ExitStatus() : 0};
+  Json json = {
+      {"train_loss", OrNull(result.train_loss)},
+      {"val_loss", OrNull(result.validation_loss)},
+      {"tokens_per_s", result.tokens_per_second},
+      {"resumed_from_step", result.resumed_from_step},
+      {"step", result.step},
+      {"steps_not_applied", result.steps_not_applied},
+      {"initial_loss", result.initial_loss ? Json(result.initial_loss->loss.mean()) : Json()},
+      {"format", plan.training.format},
+      {"examples", plan.training.examples},
+      {"counted_tokens", plan.training.counted_tokens},
+      {"examples_skipped", plan.examples_skipped},
+      {"examples_cut", plan.examples_cut},
+      {"estimate_mib", MiB(plan.memory.total())},
+      {"peak_mib", PeakMiB()}};
+  for (const auto& [name, value] : result.validation_figures) json["val_" + name] = value;
+  if (result.best_step) json["best_step"] = *result.best_step;
+  return {json, result.stopped ? StopOnSignal::ExitStatus() : 0};
 }
 
 }  // namespace cli

@@ -157,4 +157,4 @@ def logged_steps(folder: Path) -> list[list[str]]:
     """The whole rows of metrics.csv, without the speed."""
     path = folder / "metrics.csv"
     lines = path.read_text().split("\n")[1:-1] if path.exists() else []
-    return [line.split(",")[:-1] for line in lines]
+    return [cells[:5] + cells[6:] for cells in (line.split(",") for line in lines)]

@@ -130,10 +130,10 @@ def test_a_file_is_read_as_what_it_is_or_draws_a_warning(model, tmp_path):
     assert figures(evaluate("a.jsonlines", line)) == figures(evaluate("a.jsonl", line))
     assert '"messages"' in evaluate("chat.jsonlines", b'{"messages": []}').stderr
     assert "looks like JSON" in evaluate("rows.jsonl.txt", line).stderr
-    assert "not as a table" in evaluate("rows.CSV", b"a,b\nab,c\n").stderr
+    assert "no header names a column" in evaluate("rows.CSV", b"a,b\nab,c\n").stderr
     assert not evaluate("prose.txt", b"abc abc").stderr
     for name, data, cause in [
-        ("rows.jsonl.gz", gzip.compress(line), "compressed with gzip; unpack it"),
+        ("rows.jsonl", gzip.compress(line), "compressed with gzip"),
         ("rows.bz2", bz2.compress(line, 1), "compressed with bzip2"),
         ("rows.tar", tarfile.TarInfo("rows.txt").tobuf(), "a tar archive"),
         ("rows.parquet", b"PAR1\x15\x04\x15\x10", "Parquet format; convert it"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from chat_models import training_flags
 from command import (
     command_line,
     contents,
@@ -151,3 +152,21 @@ def test_ranks_that_diverge_save_no_model(inputs, tmp_path):
     assert result.returncode == 1
     assert "diverged" in result.stderr
     assert "model.safetensors" not in contents(tmp_path)
+
+
+@pytest.mark.parametrize("objective", ["dpo", "classify", "distill"])
+def test_ranks_train_and_judge_an_objective_as_one_process_does(objective, tmp_path):
+    training = (
+        *training_flags(objective, tmp_path),
+        "--steps",
+        3,
+        "--optimizer",
+        "sgd",
+        "--keep-best",
+    )
+    training += ("--val-generate",) * (objective == "distill")
+    one = contraflow(*training, "--accumulate", 2, "--out", tmp_path / "one")
+    many = on_ranks(2, *training, "--out", tmp_path / "many")
+    for figure in (name for name in one if name.startswith(("val_", "best_"))):
+        assert many[figure] == pytest.approx(one[figure], rel=1e-5)
+    assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("many", "one")))

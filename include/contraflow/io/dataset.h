@@ -1,5 +1,6 @@
-// Data files as batches: plain text, or JSON Lines with "text", "prompt" and "completion", or
-// "input_ids" and optional "labels". docs/data.md has the formats. Needs PCRE2 and utf8proc.
+// Data files as batches: plain text, or examples in JSON or a table, which may hold text,
+// conversations, preferences, labels or ids. docs/data.md has the formats. Needs PCRE2 and
+// utf8proc.
 //
 //   const auto [training, validation] = HoldOut(LoadDataset("data.jsonl", folder, vocab_size));
 //   ShuffledBatches batches(training, {.sequences = 8, .length = 512}, seed);
@@ -8,6 +9,7 @@
 #define CONTRAFLOW_IO_DATASET_H_
 
 #include "contraflow/io/dataset/batches.h"
+#include "contraflow/io/dataset/hold_out.h"
 #include "contraflow/io/dataset/loading.h"
 
 #endif  // CONTRAFLOW_IO_DATASET_H_

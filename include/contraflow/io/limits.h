@@ -35,8 +35,15 @@ inline constexpr size_t kMaxTokenizerSteps = 16;
 inline constexpr size_t kMaxPatternBytes = 4096;
 inline constexpr size_t kMaxTextGrowth = 64;  // by normalizers and pre-tokenizers together
 
-// Data: one JSONL line, or a stretch of plain text in which no token boundary is certain.
+// Chat templates. The steps cover all the renderings that one conversation takes.
+inline constexpr size_t kMaxTemplateBytes = size_t{1} << 20;
+inline constexpr size_t kMaxTemplateSteps = 20'000'000;
+inline constexpr size_t kMaxTemplateDepth = 256;
+inline constexpr size_t kMaxTemplateOutputBytes = size_t{16} << 20;
+
+// Data: one record, or a stretch of plain text in which no token boundary is certain.
 inline constexpr size_t kMaxLineBytes = size_t{64} << 20;
+inline constexpr size_t kMaxClasses = 65536;
 
 }  // namespace contraflow::detail
 

@@ -27,6 +27,17 @@ inline std::vector<Token> ReadEndTokens(const std::filesystem::path& folder) {
   return stated.empty() ? detail::DefaultEndTokens(folder) : stated;
 }
 
+// The names of a stored classifier's classes, by number; empty for a language model.
+inline std::vector<std::string> ReadClasses(const std::filesystem::path& folder,
+                                            const std::filesystem::path& adapter = {}) {
+  return detail::AdaptedModel(folder, {.adapter = adapter, .allow_random_weights = true}).classes();
+}
+
+// [classes, hidden], of a model that was loaded with LoadOptions::classes.
+inline Parameter& ClassHead(AnyModel& model) {
+  return model.parameters().at(detail::kClassHeadName);
+}
+
 inline Model<> LoadModel(const std::filesystem::path& folder, const LoadOptions& options = {}) {
   detail::Loader loader(folder, options);
   Model<> model = loader.PreparedOutline();

@@ -3,6 +3,7 @@
 #ifndef CONTRAFLOW_IO_LOAD_OPTIONS_H_
 #define CONTRAFLOW_IO_LOAD_OPTIONS_H_
 
+#include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -25,8 +26,9 @@ struct FrozenWeights {
 };
 
 struct LoadOptions {
-  // LoRA's targets may use our names or the checkpoint's. With InitialWeights::kDeferred, LoadModel
-  // checks the files and allocates nothing: size the run, then call LoadWeights.
+  // LoRA's targets may use our names or the checkpoint's, or be "all-linear". With
+  // InitialWeights::kDeferred, LoadModel checks the files and allocates nothing: size the run, then
+  // call LoadWeights.
   ModelOptions model = {};
   // Patterns (NameMatches) of our names or the checkpoint's. What is frozen stays in its stored
   // type, so {"*"} suits a model that is only evaluated.
@@ -37,6 +39,15 @@ struct LoadOptions {
   bool allow_random_weights = false;
   Rules rules = kLatestRules;
   FrozenWeights frozen = {};
+
+  // The rows of the embedding and the head; 0: as stored. New ones start as the mean of the others.
+  size_t vocabulary = 0;
+  // Patterns of modules that are trained whole beside LoRA, and saved with the adapter as PEFT's
+  // `modules_to_save`. A head that is tied to the embedding stays tied.
+  std::vector<std::string> modules_to_save = {};
+  // If present, the model is a classifier: it has ClassHead, and no head for tokens. An empty list
+  // takes the stored classes. A stored classifier is refused without it.
+  std::optional<std::vector<std::string>> classes = {};
 };
 
 }  // namespace contraflow::io

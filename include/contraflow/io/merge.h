@@ -33,16 +33,18 @@ inline void MergeAdapter(const MergeOptions& options) {
   detail::RequireUnlocked(options.out);
   destination.CheckForModel();
 
-  const LoadOptions loading = {.model = {.weights = InitialWeights::kDeferred},
-                               .freeze = {"*"},
-                               .adapter = options.adapter,
-                               .frozen = {.mapped = true}};
+  LoadOptions loading = {.model = {.weights = InitialWeights::kDeferred},
+                         .freeze = {"*"},
+                         .adapter = options.adapter,
+                         .frozen = {.mapped = true}};
+  if (!ReadClasses(options.model, options.adapter).empty()) loading.classes.emplace();
   Model<> model = LoadModel(options.model, loading);
   RequireRoom(detail::WeightsAlone(model), model.options(), options.memory_limit);
   LoadWeights(model, options.model, loading);
 
   for (const Parameter& parameter : model.parameters()) {
-    if (parameter.name().find(".lora_") != std::string::npos)
+    if (parameter.name().find(".lora_") != std::string::npos ||
+        detail::OriginAccess::Of(model)->beside_lora.contains(parameter.name()))
       detail::RequireFiniteAdapter(options.adapter, parameter.name(), parameter.value());
   }
 

@@ -34,6 +34,15 @@ inline void RequireSameSettings(Communicator& communicator, const SettingMap& ow
   AwaitRanks(&communicator);  // so that rank 0 writes nothing for a run that is refused
 }
 
+inline void RequireSameModelAndData(Communicator& communicator, const AnyModel& model,
+                                    const BatchSource& data, SettingMap settings) {
+  settings.merge(DescribeParameters(model.parameters()));
+  settings["data"] = DigestOf(&data);
+  const Json config = FieldsToJson(model.config());
+  for (const auto& item : config.items()) settings["config." + item.key()] = item.value().dump();
+  RequireSameSettings(communicator, settings);
+}
+
 }  // namespace detail
 
 namespace io {
@@ -42,12 +51,7 @@ namespace io {
 // is not that of rank 0; the others wait to be ended.
 inline void RequireRanksAgree(Communicator& communicator, const AnyModel& model,
                               const BatchSource& data) {
-  detail::SettingMap settings = detail::DescribeParameters(model.parameters());
-  settings.merge(ModelSettings(model));
-  settings["data"] = detail::DigestOf(&data);
-  const detail::Json config = detail::FieldsToJson(model.config());
-  for (const auto& item : config.items()) settings["config." + item.key()] = item.value().dump();
-  detail::RequireSameSettings(communicator, settings);
+  detail::RequireSameModelAndData(communicator, model, data, ModelSettings(model));
 }
 
 }  // namespace io

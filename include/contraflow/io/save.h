@@ -82,12 +82,14 @@ inline void SaveGradients(const AnyModel& model, const Loss& loss,
   for (const Parameter& parameter : model.parameters()) {
     if (parameter.frozen()) continue;
     const detail::ParameterOwner owner = owners(parameter.name());
-    detail::TensorToWrite tensor =
-        owner == detail::ParameterOwner::kUser
-            ? detail::WholeParameter(parameter.name(), parameter)
-            : detail::ToWrite(owner == detail::ParameterOwner::kBase ? names.InCheckpoint(parameter)
-                                                                     : names.InAdapter(parameter),
-                              parameter);
+    const bool beside_lora = form.IsBesideLora(parameter);
+    const auto stored_form = [&] {
+      if (owner == detail::ParameterOwner::kAdapter) return names.InAdapter(parameter);
+      return beside_lora ? names.CopyInAdapter(parameter) : names.InCheckpoint(parameter);
+    };
+    detail::TensorToWrite tensor = owner == detail::ParameterOwner::kUser
+                                       ? detail::WholeParameter(parameter.name(), parameter)
+                                       : detail::ToWrite(stored_form(), parameter);
     tensor.change = [sums = parameter.gradient(), tokens](MatrixView<float> means) {
       for (size_t i = 0; i < means.rows() * means.cols(); ++i) {
         means.data()[i] = sums.empty() ? 0 : sums[i] / tokens;
@@ -95,7 +97,7 @@ inline void SaveGradients(const AnyModel& model, const Loss& loss,
     };
     // A tied weight has its whole gradient under each name that the checkpoint gives it.
     if (model.config().tied_head && parameter.name() == detail::kEmbeddingName &&
-        form.naming.has_head) {
+        form.naming.has_head && !beside_lora) {
       if (form.naming.has_embedding) tensors.push_back(tensor);
       tensor.name = detail::kHeadName;
     }

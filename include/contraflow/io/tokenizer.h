@@ -20,6 +20,7 @@
 #include "contraflow/io/limits.h"
 #include "contraflow/io/printable.h"
 #include "contraflow/io/rules.h"
+#include "contraflow/io/tokenizer/changes.h"
 #include "contraflow/io/tokenizer/end_tokens.h"
 #include "contraflow/io/tokenizer/folder_reader.h"
 #include "contraflow/io/tokenizer/framing.h"
@@ -80,6 +81,9 @@ class Tokenizer {
 
   // The tokens at which generation stops; possibly none. Training ends completions with the first.
   std::span<const Token> end_tokens() const { return pipeline_->end_tokens; }
+
+  // The rows that a model's embedding needs: those that it has, or more for new tokens.
+  size_t vocabulary() const { return pipeline_->vocab_size; }
 
   // A sentence for each setting of its files that could change ids and is not applied.
   std::span<const std::string> warnings() const { return pipeline_->warnings; }
@@ -167,6 +171,7 @@ struct TokenizerOptions {
   // A PEFT adapter folder. Its own tokenizer and end tokens, if it has any, replace the model's.
   std::filesystem::path adapter = {};
   Rules rules = kLatestRules;
+  TokenizerChanges changes = {};
 };
 
 // The tokenizer of the model in `folder`, which has `vocab_size` embeddings. Without a
@@ -174,9 +179,11 @@ struct TokenizerOptions {
 inline Tokenizer LoadTokenizer(const std::filesystem::path& folder, size_t vocab_size,
                                const TokenizerOptions& options = {}) {
   if (!options.adapter.empty()) detail::RequireFolder(options.adapter);
-  const detail::TextFiles files(folder, options.adapter, options.rules);
-  detail::Pipeline pipeline = detail::ReadPipeline(files, vocab_size, options.rules);
-  pipeline.end_tokens = detail::ReadEndTokens(files, pipeline);
+  const auto files = std::make_shared<detail::TextFiles>(folder, options.adapter, options.rules);
+  const size_t vocabulary = detail::ApplyChanges(options.changes, vocab_size, *files);
+  detail::Pipeline pipeline = detail::ReadPipeline(*files, vocabulary, options.rules);
+  pipeline.end_tokens = detail::ReadEndTokens(*files, pipeline);
+  pipeline.files = files;
   return detail::TokenizerAccess::Make(std::move(pipeline));
 }
 

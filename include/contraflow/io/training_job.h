@@ -9,14 +9,17 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -32,6 +35,8 @@
 #include "contraflow/io/ranks.h"
 #include "contraflow/io/save.h"
 #include "contraflow/io/training/job_data.h"
+#include "contraflow/io/training/job_inputs.h"
+#include "contraflow/io/training/job_objectives.h"
 #include "contraflow/io/training/job_options.h"
 #include "contraflow/io/training/job_run.h"
 #include "contraflow/io/training/run_folder.h"
@@ -39,11 +44,6 @@
 #include "contraflow/train/trainer.h"
 
 namespace contraflow::io {
-
-// The length into which text is cut unless one is given.
-inline size_t DefaultLength(const Config& config) {
-  return std::min<size_t>(config.max_positions, 512);
-}
 
 // With several ranks, each makes and runs the same job, and rank 0 alone touches `out`.
 class TrainingJob {
@@ -53,13 +53,18 @@ class TrainingJob {
   TrainingJob(Context& ctx, JobOptions options)
       : ctx_(ctx),
         options_(std::move(options)),
-        rules_(CheckFolderAndFindRules()),
-        model_(LoadModel(options_.model, Loading())) {
+        rules_(CheckFolderAndRecallRun()),
+        inputs_(options_, Loading()) {
+    plan_.length = options_.length != 0 ? options_.length : DefaultLength(inputs_.config());
+    data_.emplace(options_, inputs_, plan_);
+    model_.emplace(inputs_.OpenModel());
     CheckWhatWillBeSaved();
-    plan_.length = options_.length != 0 ? options_.length : DefaultLength(model_.config());
-    data_.emplace(options_, rules_, model_.config().vocabulary, plan_);
+    training_ = &objectives_.emplace(options_, inputs_, *model_).Add(data_->training);
+    if (data_->validation) validation_ = &objectives_->Add(*data_->validation);
+    inputs_.ForgetTokenizer();
     detail::ReturnFreedMemory();
     PlanSteps();
+    PlanValidation();
     PlanMemory();
   }
 
@@ -69,20 +74,24 @@ class TrainingJob {
   // keeps its last sound checkpoint. Call it once.
   JobResult Run(const JobCallbacks& callbacks = {}) {
     detail::Require(!trainer_, "TrainingJob: it has already run");
-    LoadWeights(model_, options_.model, Loading());
+    if (!PrepareObjectives(callbacks)) return {.stopped = true};
+    inputs_.LoadWeights(*model_);
     TrainerOptions training = Training();
     training.on_validation_batch = callbacks.on_validation_batch;
-    Trainer& trainer = trainer_.emplace(ctx_, model_, data_->training, training);
+    Trainer& trainer = trainer_.emplace(ctx_, model_->parameters(), *training_, training);
     running_ = &trainer;
     if (stop_requested_) trainer.RequestStop();
 
     RequireRanksAgree(trainer);
     std::optional<detail::RunFolder> folder;
-    if (leads()) folder.emplace(Destination(), trainer, rules_, OwnSettings());
+    if (leads())
+      folder.emplace(Destination(), trainer, *model_, rules_, OwnSettings(), FigureNames());
     trainer.Synchronize();
     if (callbacks.on_start)
       callbacks.on_start(trainer.step(), folder ? folder->changes() : std::vector<std::string>());
-    return detail::JobRun(trainer, *data_, folder ? &*folder : nullptr, options_, callbacks).Run();
+    const auto find_figures = [this] { return FindFigures(); };
+    return detail::JobRun(trainer, find_figures, folder ? &*folder : nullptr, options_, callbacks)
+        .Run();
   }
 
   // Run finishes its step and saves. Safe from any thread or a signal handler.
@@ -94,51 +103,53 @@ class TrainingJob {
  private:
   // Fewer seldom teach a model anything.
   static constexpr uint64_t kFewSteps = 20;
+  static constexpr const char* kExactMatch = "exact_match";
+  static constexpr const char* kChatTime = "chat_time";
 
   bool leads() const { return detail::RankOf(options_.communicator) == 0; }
 
   detail::Destination Destination() const {
-    std::vector<std::filesystem::path> inputs = {options_.model, options_.adapter, options_.data,
-                                                 options_.validation_data};
-    for (const auto* more : {&options_.more_data, &options_.more_validation_data}) {
-      inputs.insert(inputs.end(), more->begin(), more->end());
-    }
     return {.path = options_.out,
-            .inputs = inputs,
+            .inputs = detail::InputsOf(options_),
             .overwrite = options_.overwrite,
             .resume = options_.resume};
   }
 
-  Rules CheckFolderAndFindRules() const {
-    Rules rules = kLatestRules;
+  // A run keeps the rules that it began with, and the date that its chat template was given.
+  Rules CheckFolderAndRecallRun() {
+    struct {
+      Rules rules;
+      std::time_t now;
+    } run = {kLatestRules, options_.chat.now.value_or(std::time(nullptr))};
+    const std::filesystem::path checkpoint = options_.out / detail::kCheckpointFile;
     if (leads()) {
       detail::RequireUnlocked(options_.out);
       Destination().CheckForRun();
-      const std::filesystem::path checkpoint = options_.out / detail::kCheckpointFile;
-      if (options_.resume && detail::FileExists(checkpoint)) rules = RulesOf(checkpoint);
+    }
+    if (leads() && options_.resume && detail::FileExists(checkpoint)) {
+      const detail::SafetensorsReader reader(checkpoint);
+      const detail::CheckpointHeader header(reader);
+      const std::string time = header.settings()[kChatTime];
+      std::from_chars(time.data(), time.data() + time.size(), run.now);
+      run.rules = header.rules();
     }
     if (options_.communicator != nullptr)
-      options_.communicator->Broadcast(std::as_writable_bytes(std::span(&rules, 1)));
-    return rules;
+      options_.communicator->Broadcast(std::as_writable_bytes(std::span(&run, 1)));
+    options_.chat.now = run.now;
+    return run.rules;
   }
 
   LoadOptions Loading() const {
-    return {.model = {.precision = options_.precision,
-                      .recompute = options_.recompute,
-                      .lora = options_.lora,
-                      .weights = InitialWeights::kDeferred,
-                      .seed = options_.seed},
-            .freeze = options_.freeze,
-            .adapter = options_.adapter,
-            .allow_random_weights = true,
-            .rules = rules_,
-            .frozen = {options_.frozen.type, options_.frozen.mapped.value_or(true)}};
+    LoadOptions loading = detail::LoadingOf(options_);
+    loading.allow_random_weights = true;
+    loading.rules = rules_;
+    return loading;
   }
 
   // What would fail after the last step fails now.
   void CheckWhatWillBeSaved() {
     plan_.random_weights = !detail::HasWeights(options_.model);
-    for (std::string& warning : detail::FrozenTypeWarnings(model_, options_.frozen.type))
+    for (std::string& warning : detail::FrozenTypeWarnings(*model_, options_.frozen.type))
       plan_.warnings.push_back(std::move(warning));
     if (rules_ != kLatestRules) {
       plan_.warnings.push_back(
@@ -146,7 +157,7 @@ class TrainingJob {
                          " of the rules for reading data and models, and goes on under it; a new "
                          "run would be read otherwise in the cases that the manual lists"));
     }
-    const bool adapter = model_.options().lora.rank != 0;
+    const bool adapter = model_->options().lora.rank != 0;
     if (leads() && Destination().SparesOtherKind(adapter)) {
       plan_.warnings.push_back(
           detail::Concat(options_.out, " also holds ", adapter ? "a model" : "an adapter",
@@ -157,7 +168,7 @@ class TrainingJob {
         !loses_base || rules_ == Rules::kVersion1, options_.model,
         ": the folder has no weights, so an adapter would be trained for a random model ",
         "that is never saved; add its model.safetensors, or train without LoRA");
-    if (leads()) detail::CarriedFiles(*detail::OriginAccess::Of(model_), adapter).contents();
+    if (leads()) detail::CarriedFiles(*detail::OriginAccess::Of(*model_), adapter).contents();
   }
 
   TrainerOptions Training() {
@@ -165,13 +176,14 @@ class TrainingJob {
             .accumulate = options_.accumulate,
             .learning_rate = {.peak = plan_.learning_rate,
                               .warmup = options_.warmup,
-                              .final_share = options_.final_rate_share},
+                              .final_share = options_.final_rate_share,
+                              .warmup_share = options_.warmup_share},
             .optimizer = options_.optimizer,
             .seed = options_.seed,
-            .validation = data_->validation ? &*data_->validation : nullptr,
             .validate_every = plan_.validate_every,
             .validation_batches = options_.validation_batches,
-            .communicator = options_.communicator};
+            .communicator = options_.communicator,
+            .validation_objective = validation_};
   }
 
   // To 1, 2 or 5 times a power of ten.
@@ -181,11 +193,13 @@ class TrainingJob {
     return unit * (count > 2 * unit ? 5 : count > unit ? 2 : 1);
   }
 
+  size_t BatchesInStep() const {
+    return std::max<size_t>(options_.accumulate, 1) * detail::RanksOf(options_.communicator);
+  }
+
   void PlanSteps() {
-    const size_t batches =
-        std::max<size_t>(options_.accumulate, 1) * detail::RanksOf(options_.communicator);
-    const double per_epoch =
-        static_cast<double>(data_->training.batches_per_epoch()) / static_cast<double>(batches);
+    const double per_epoch = static_cast<double>(data_->training.batches_per_epoch()) /
+                             static_cast<double>(BatchesInStep());
     const double steps = std::ceil(options_.epochs * per_epoch);
     detail::Require(
         IsFinite(steps) && steps >= 0 && steps <= static_cast<double>(detail::kMaxSteps),
@@ -199,28 +213,69 @@ class TrainingJob {
                          "since short examples are packed to fill them"));
     }
 
-    const bool delicate = !plan_.random_weights && model_.options().lora.rank == 0;
-    plan_.learning_rate = options_.learning_rate.value_or(delicate ? 5e-5f : 1e-3f);
+    const bool delicate = !plan_.random_weights && model_->options().lora.rank == 0;
+    // Preferences need far smaller steps, or the model stops writing sense.
+    const float caution = options_.objective == ObjectiveKind::kDpo ? 0.02f : 1;
+    plan_.learning_rate = options_.learning_rate.value_or(caution * (delicate ? 5e-5f : 1e-3f));
+  }
 
+  void PlanValidation() {
+    const bool judges = options_.keep_best || options_.patience != 0;
+    detail::Require(!judges || (data_->validation && options_.validate_every != uint64_t{0}),
+                    "--keep-best and --patience need held-out data, and validations on the way");
+    detail::Require(
+        options_.best_by.empty() || std::ranges::count(FigureNames(), options_.best_by) != 0,
+        "this run does not measure ", detail::Quoted(options_.best_by),
+        ": exact_match needs --val-generate, and the others their --objective");
     if (!data_->validation) return;
     uint64_t validated = data_->validation->batches_per_epoch();
     if (options_.validation_batches != 0)
       validated = std::min(validated, options_.validation_batches);
     // A forward pass costs about a third of a training batch.
-    const uint64_t affordable = 3 * validated / batches + 1;
-    const uint64_t interval = RoundedUp(std::max(affordable, (plan_.steps + 9) / 10));
+    const uint64_t affordable = 3 * validated / BatchesInStep() + 1;
+    const uint64_t interval = RoundedUp(std::max(judges ? 1 : affordable, (plan_.steps + 9) / 10));
     plan_.validate_every = options_.validate_every.value_or(interval < plan_.steps ? interval : 0);
   }
 
   void PlanMemory() {
-    for (const Parameter& parameter : model_.parameters()) {
+    for (const Parameter& parameter : model_->parameters()) {
       plan_.parameters += parameter.size();
       plan_.trained_parameters += parameter.frozen() ? 0 : parameter.size();
     }
-    plan_.memory = Trainer::PlanMemory(ctx_, model_, data_->training, Training());
-    const size_t sharers =
-        options_.communicator != nullptr ? options_.communicator->ranks_here() : 1;
-    RequireRoom(plan_.memory, model_, options_.memory_limit, sharers);
+    TrainerOptions training = Training();
+    training.validation = data_->validation ? &*data_->validation : nullptr;
+    plan_.memory = Trainer::PlanMemory(ctx_, *model_, data_->training, training);
+    objectives_->AddToPlan(ctx_, data_->training.limits(), plan_.memory.model);
+    plan_.memory.model.activations += data_->AnswerBytes(model_->config());
+    RequireRoom(plan_.memory, *model_, options_.memory_limit,
+                detail::RanksHere(options_.communicator));
+  }
+
+  // A reference scores only the pairs that the run will reach. False after a stop request.
+  bool PrepareObjectives(const JobCallbacks& callbacks) {
+    using detail::JobRun;
+    const uint64_t batches[] = {
+        plan_.steps * BatchesInStep() +
+            (validation_ != nullptr ? JobRun::kBatchesOfATrial : JobRun::kBatchesOfAnEstimate),
+        options_.validation_batches};
+    return objectives_->Prepare(ctx_, batches, [&](uint64_t done, uint64_t all) {
+      if (callbacks.on_reference_batch) callbacks.on_reference_batch(done, all);
+      return !stop_requested_;
+    });
+  }
+
+  std::vector<std::string> FigureNames() const {
+    std::vector<std::string> names;
+    for (const auto& figure : objectives_->FiguresOf(*training_)) names.push_back(figure.first);
+    if (options_.validates_answers) names.emplace_back(kExactMatch);
+    return names;
+  }
+
+  Figures FindFigures() {
+    Figures figures = objectives_->FiguresOf(*validation_);
+    if (options_.validates_answers)
+      figures[kExactMatch] = data_->ExactMatch(ctx_, *model_, options_.communicator);
+    return figures;
   }
 
   // Beyond what a checkpoint learns from the trainer.
@@ -229,8 +284,15 @@ class TrainingJob {
         {"batch", detail::ExactText(options_.batch)},
         {"seq", detail::ExactText(plan_.length)},
         {"append-eos", options_.append_end_token ? "on" : "off"},
-        {"frozen-type", options_.frozen.type ? NameOf(*options_.frozen.type) : "as stored"}};
-    const auto origin = detail::OriginAccess::Of(model_);
+        {"frozen-type", options_.frozen.type ? NameOf(*options_.frozen.type) : "as stored"},
+        {"val-generate", options_.validates_answers ? "on" : "off"}};
+    settings.merge(objectives_->Settings());
+    const auto set = [&](std::string_view id, std::string value) {
+      settings[detail::NameOfSetting(id)] = std::move(value);
+    };
+    if (options_.keep_best) set("keep_best", options_.best_by.empty() ? "loss" : options_.best_by);
+    if (inputs_.depends_on_clock()) set(kChatTime, detail::Concat(*options_.chat.now));
+    const auto origin = detail::OriginAccess::Of(*model_);
     for (const auto& item : origin->description.json.items()) {
       settings["config.json's " + item.key()] = item.value().dump();
     }
@@ -250,8 +312,12 @@ class TrainingJob {
   Context& ctx_;
   JobOptions options_;
   Rules rules_;
-  Model<> model_;
+  detail::JobInputs inputs_;
   std::optional<detail::JobData> data_;
+  std::optional<Model<>> model_;
+  std::optional<detail::JobObjectives> objectives_;
+  Objective* training_ = nullptr;
+  Objective* validation_ = nullptr;
   JobPlan plan_;
 
   std::optional<Trainer> trainer_;

@@ -4,6 +4,7 @@
 #define CONTRAFLOW_MODEL_CHECKS_H_
 
 #include <cstddef>
+#include <cstdint>
 
 #include "contraflow/model/batch.h"
 #include "contraflow/model/config.h"
@@ -19,6 +20,11 @@ inline Config CheckedConfig(const Config& config, const LoraOptions& lora) {
           "LoRA: the rank or alpha is out of range");
   CheckDropout("LoRA", {.rate = lora.dropout});
   return config;
+}
+
+// Only learned positions come to an end.
+inline size_t LongestSequence(const Config& config) {
+  return config.learned_positions ? config.max_positions : INT32_MAX;
 }
 
 inline void CheckSequenceLength(const Config& config, size_t length) {

@@ -74,50 +74,94 @@ inline Token Sample(Context& ctx, View<float, kDynamic> logits, const SamplingOp
   return order[gather(draw * nucleus).first - 1];
 }
 
+inline void CheckSampling(const SamplingOptions& options) {
+  Require(IsFinite(options.temperature) && options.temperature >= 0 && options.top_p > 0 &&
+              options.top_p <= 1,
+          "Generate: the temperature must not be negative, and top_p must be in (0, 1]");
+  Require(IsFinite(options.repetition_penalty) && options.repetition_penalty > 0,
+          "Generate: the repetition penalty must be positive");
+  Require(options.max_tokens <= kMaxDimension, "Generate: max_tokens exceeds the limit of ",
+          kMaxDimension);
+}
+
+// What one sequence of the cache is working on.
+struct Continuation {
+  size_t prompt = 0;
+  std::span<const Token> unread = {};  // empty once it has ended
+  std::set<Token> seen = {};
+};
+
 }  // namespace detail
 
-// Returns the new tokens, an end token included. It stops early if `on_token` returns false, or
-// where a model's learned positions end.
+// Returns the new tokens of each prompt, an end token included. It continues `at_once` of them
+// together, and starts the next as soon as one ends. Prompt i is sampled with the seed + i. One
+// stops early if `on_token` returns false, or where a model's learned positions end.
+inline std::vector<std::vector<Token>> GenerateEach(
+    Context& ctx, AnyModel& model, std::span<const std::span<const Token>> prompts,
+    const SamplingOptions& options = {}, size_t at_once = 8,
+    const std::function<bool(size_t prompt, Token)>& on_token = {}) {
+  const Config& config = model.config();
+  detail::CheckSampling(options);
+  detail::Require(at_once > 0, "Generate: at_once must be positive");
+  size_t longest = 0;
+  for (const std::span<const Token> prompt : prompts) {
+    detail::Require(!prompt.empty(), "Generate: the prompt has no tokens");
+    detail::CheckSequenceLength(config, prompt.size());
+    longest = std::max(longest, prompt.size());
+  }
+  std::vector<std::vector<Token>> outputs(prompts.size());
+  if (prompts.empty() || options.max_tokens == 0) return outputs;
+
+  std::vector<detail::Continuation> slots(std::min(at_once, prompts.size()));
+  Cache cache(config,
+              {.sequences = slots.size(),
+               .capacity = std::min(longest + options.max_tokens, detail::LongestSequence(config)),
+               .type = options.cache_type,
+               .activations = detail::ActivationType(model.options().precision)});
+  Matrix<float> logits(slots.size(), config.vocabulary);
+  std::vector<std::span<const Token>> pieces(slots.size());
+  std::vector<Token> order;
+  const auto sample = [&](size_t s) {
+    detail::Continuation& slot = slots[s];
+    std::vector<Token>& output = outputs[slot.prompt];
+    const View<float, kDynamic> row(&logits(s, 0), config.vocabulary);
+    detail::PenalizeRepetition(row, slot.seen, options.repetition_penalty);
+    const double draw = Random(options.seed + slot.prompt).Uniform(output.size());
+    const Token token = output.emplace_back(detail::Sample(ctx, row, options, draw, order));
+    const bool goes_on = (!on_token || on_token(slot.prompt, token)) &&
+                         std::ranges::count(options.end_tokens, token) == 0 &&
+                         output.size() < options.max_tokens && cache.length(s) < cache.capacity();
+    if (goes_on) slot.unread = {&output.back(), 1};
+  };
+
+  // Long prompts go in pieces, which bounds the activations.
+  const size_t piece_size = std::max<size_t>(512 / slots.size(), 64);
+  for (size_t started = 0;;) {
+    for (size_t s = 0; s < slots.size(); ++s) {
+      if (slots[s].unread.empty() && started < prompts.size()) {
+        slots[s] = {started, prompts[started]};
+        cache.Clear(s);
+        ++started;
+      }
+      pieces[s] = slots[s].unread.first(std::min(slots[s].unread.size(), piece_size));
+      slots[s].unread = slots[s].unread.subspan(pieces[s].size());
+      if (options.repetition_penalty != 1) slots[s].seen.insert(pieces[s].begin(), pieces[s].end());
+    }
+    if (std::ranges::all_of(pieces, [](auto piece) { return piece.empty(); })) return outputs;
+    model.Decode(ctx, cache, pieces, logits);
+    for (size_t s = 0; s < slots.size(); ++s) {
+      if (!pieces[s].empty() && slots[s].unread.empty()) sample(s);
+    }
+  }
+}
+
+// The same for one prompt.
 inline std::vector<Token> Generate(Context& ctx, AnyModel& model, std::span<const Token> prompt,
                                    const SamplingOptions& options = {},
                                    const std::function<bool(Token)>& on_token = {}) {
-  const Config& config = model.config();
-  detail::Require(!prompt.empty(), "Generate: the prompt has no tokens");
-  detail::Require(IsFinite(options.temperature) && options.temperature >= 0 && options.top_p > 0 &&
-                      options.top_p <= 1,
-                  "Generate: the temperature must not be negative, and top_p must be in (0, 1]");
-  detail::Require(IsFinite(options.repetition_penalty) && options.repetition_penalty > 0,
-                  "Generate: the repetition penalty must be positive");
-  detail::Require(options.max_tokens <= kMaxDimension, "Generate: max_tokens exceeds the limit of ",
-                  kMaxDimension);
-  size_t capacity = prompt.size() + options.max_tokens;
-  if (config.learned_positions)
-    capacity = std::max(prompt.size(), std::min(capacity, config.max_positions));
-  Cache cache(config, {.capacity = capacity,
-                       .type = options.cache_type,
-                       .activations = detail::ActivationType(model.options().precision)});
-  Tensor<float, kDynamic> logits(config.vocabulary);
-  std::vector<Token> order, output;
-  std::set<Token> seen;
-
-  // A long prompt goes in pieces, which bounds the activations.
-  constexpr size_t kPiece = 512;
-  for (std::span<const Token> next = prompt;
-       output.size() < options.max_tokens && cache.length(0) < capacity;) {
-    const std::span<const Token> piece = next.first(std::min(next.size(), kPiece));
-    model.Decode(ctx, cache, {&piece, 1}, logits);
-    next = next.subspan(piece.size());
-    if (options.repetition_penalty != 1) seen.insert(piece.begin(), piece.end());
-    if (!next.empty()) continue;
-    detail::PenalizeRepetition(logits.view(), seen, options.repetition_penalty);
-    const Token token = output.emplace_back(detail::Sample(
-        ctx, logits.view(), options, Random(options.seed).Uniform(output.size()), order));
-    if ((on_token && !on_token(token)) ||
-        std::count(options.end_tokens.begin(), options.end_tokens.end(), token) != 0)
-      break;
-    next = {&output.back(), 1};
-  }
-  return output;
+  return GenerateEach(ctx, model, {&prompt, 1}, options, 1, [&](size_t /*prompt*/, Token token) {
+    return !on_token || on_token(token);
+  })[0];
 }
 
 }  // namespace contraflow

@@ -110,6 +110,8 @@ class AnyModel {
   // Adds each adapter's product to its base weight and zeroes its B, so the function is unchanged.
   void MergeLora(Context& ctx) { detail::MergeLora(ctx, parameters(), options().lora); }
 
+  friend detail::Transformer& TransformerOf(AnyModel& model) { return *model.impl_; }
+
  protected:
   AnyModel(const Config& config, const ModelOptions& options)
       : impl_(std::make_unique<detail::Transformer>(config, options)) {}

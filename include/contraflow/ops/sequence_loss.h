@@ -38,6 +38,14 @@ struct SequenceTerms {
     return {begin, (s + 1 == segments.size() ? targets.size() : segments[s].end()) - begin};
   }
 
+  void AddUp(std::span<const float> of_rows) const {
+    for (size_t s = 0; s < segments.size(); ++s) {
+      for (size_t row = segments[s].begin; row < segments[s].end(); ++row) {
+        if (targets[row] != kIgnore) losses[s] += {.sum = of_rows[row], .tokens = 1};
+      }
+    }
+  }
+
   void FindSlopes(const auto& find_slopes) const {
     find_slopes(std::span<const Loss>(losses), slopes);
     // The slope of an empty sequence's mean is not a number.
@@ -114,11 +122,7 @@ void SequenceVJPByTokens(Runner auto& ctx, const OutputHead& head, AnyConstView 
   const Temporaries temporaries(ctx);
   const std::span<float> of_rows = temporaries.TakeList(x.rows(), 0.0f);
   const SavedTokenLosses saved = TokenLosses(ctx, head, x, all.targets, of_rows);
-  for (size_t s = 0; s < all.segments.size(); ++s) {
-    for (size_t row = all.segments[s].begin; row < all.segments[s].end(); ++row) {
-      if (all.targets[row] != kIgnore) all.losses[s] += {.sum = of_rows[row], .tokens = 1};
-    }
-  }
+  all.AddUp(of_rows);
   all.FindSlopes(find_slopes);
   for (size_t s = 0; s < all.segments.size(); ++s)
     std::ranges::fill(of_rows.subspan(all.segments[s].begin, all.segments[s].length),

@@ -44,6 +44,10 @@ inline size_t RanksOf(const Communicator* communicator) {
   return communicator != nullptr ? communicator->ranks() : 1;
 }
 
+inline size_t RanksHere(const Communicator* communicator) {
+  return communicator != nullptr ? communicator->ranks_here() : 1;
+}
+
 inline double SumOverRanks(Communicator* communicator, double value) {
   if (communicator != nullptr) communicator->Sum({&value, 1});
   return value;

@@ -46,13 +46,11 @@ class NextTokenObjective : public Objective {
   NextTokenObjective(AnyModel& model, BatchSource& data) : model_(model), data_(data) {}
 
   Loss LossAndGradient(Context& ctx, uint64_t index, const PassOptions& pass) override {
-    data_.Fill(index, batch_);
-    return model_.LossAndGradient(ctx, batch_, pass);
+    return model_.LossAndGradient(ctx, Filled(index), pass);
   }
 
   Loss Evaluate(Context& ctx, uint64_t index) override {
-    data_.Fill(index, batch_);
-    return model_.Evaluate(ctx, batch_);
+    return model_.Evaluate(ctx, Filled(index));
   }
 
   void Reserve(Context& ctx) override {
@@ -65,6 +63,15 @@ class NextTokenObjective : public Objective {
   size_t tokens_in_batch() const override { return batch_.size(); }
   uint64_t fingerprint() const override { return data_.fingerprint(); }
   std::map<std::string, std::string> settings() const override { return ModelSettings(model_); }
+
+ protected:
+  AnyModel& model() const { return model_; }
+  const BatchSource& data() const { return data_; }
+
+  const Batch& Filled(uint64_t index) {
+    data_.Fill(index, batch_);
+    return batch_;
+  }
 
  private:
   AnyModel& model_;

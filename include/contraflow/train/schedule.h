@@ -12,12 +12,15 @@ namespace contraflow {
 
 struct Schedule {
   float peak = 1e-3f;
-  std::optional<uint64_t> warmup = {};  // steps to the peak; absent: a twentieth of the run
-  float final_share = 0.1f;             // of the peak, at the last step; 1: no decay
+  std::optional<uint64_t> warmup = {};      // steps to the peak; absent: a twentieth of the run
+  float final_share = 0.1f;                 // of the peak, at the last step; 1: no decay
+  std::optional<double> warmup_share = {};  // of the run, rounded up, where `warmup` is absent
 
   // The rate for `step` of `steps`, counting from 1.
   float Rate(uint64_t step, uint64_t steps) const {
-    const uint64_t rise = warmup.value_or(steps / 20);
+    const double of_run = std::ceil(warmup_share.value_or(0) * static_cast<double>(steps));
+    const uint64_t rise =
+        warmup.value_or(warmup_share ? static_cast<uint64_t>(of_run) : steps / 20);
     const auto share = [](uint64_t part, uint64_t whole) {
       return part >= whole ? 1 : static_cast<double>(part) / static_cast<double>(whole);
     };

@@ -234,6 +234,9 @@ class Trainer {
     detail::RequireNotNegative("the learning rate", options.learning_rate.peak);
     detail::RequireNotNegative("the learning rate's final share",
                                options.learning_rate.final_share);
+    const double warmup_share = options.learning_rate.warmup_share.value_or(0);
+    detail::Require(warmup_share >= 0 && warmup_share <= 1,
+                    "the warm-up's share must be from 0 to 1");
     detail::Require(options.validation == nullptr || options.validation_objective == nullptr,
                     "Trainer: set validation or validation_objective, but not both");
     return options;

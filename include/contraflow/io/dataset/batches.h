@@ -18,7 +18,7 @@
 namespace contraflow::io {
 
 struct BatchShape {
-  size_t sequences = 1;
+  size_t sequences = 1;  // or pairs of them
   size_t length = 0;  // text is divided into sequences of this length, and examples are cut to it
 };
 
@@ -65,7 +65,7 @@ class SequentialBatches final : public DatasetBatches {
  public:
   SequentialBatches(const Dataset& data, BatchShape shape) : DatasetBatches(data, shape) {
     const size_t length = sequences_.longest();
-    detail::Require(length > 1, sequences_.source(),
+    detail::Require(length > 1 || sequences_.has_classes(), sequences_.source(),
                     ": sequences of one token have nothing to count");
     // A lone last token predicts nothing.
     rows_ = data.is_text() ? (data.size() - 2) / length + 1 : sequences_.examples();

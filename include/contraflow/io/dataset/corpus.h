@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <set>
 #include <span>
 #include <string>
@@ -14,6 +15,7 @@
 
 #include "contraflow/core/random.h"
 #include "contraflow/core/tokens.h"
+#include "contraflow/io/dataset/data_options.h"
 
 namespace contraflow::detail {
 
@@ -58,7 +60,7 @@ class TokenStore {
   std::vector<std::vector<uint8_t>> blocks_;
 };
 
-// One JSONL line, or one of the sequences that are packed into it.
+// One record, or one of the sequences that are packed into it.
 struct Example {
   bool CountsWithin(size_t length) const { return first_target < std::min<size_t>(size, length); }
 
@@ -92,10 +94,26 @@ struct Corpus {
   }
 
   void Add(std::span<const Token> ids, size_t first_target) {
-    examples.push_back({tokens.size(), static_cast<uint32_t>(ids.size()),
-                        static_cast<uint32_t>(std::max<size_t>(first_target, 1)) & INT32_MAX, 0});
-    for (const Token id : ids) tokens.Append(id);
+    examples.push_back(Store(ids, first_target));
   }
+
+  Example Store(std::span<const Token> ids, size_t first_target) {
+    const Example example = {tokens.size(), static_cast<uint32_t>(ids.size()),
+                             static_cast<uint32_t>(std::max<size_t>(first_target, 1)) & INT32_MAX,
+                             0};
+    for (const Token id : ids) tokens.Append(id);
+    return example;
+  }
+
+  // Whether example `index` gives a loss if its sequences are cut to `length`.
+  bool CountsWithin(size_t index, size_t length) const {
+    if (has_classes()) return examples[index].size != 0;
+    return examples[index].CountsWithin(length) &&
+           (!has_pairs() || rejected[index].CountsWithin(length));
+  }
+
+  bool has_pairs() const { return !rejected.empty(); }
+  bool has_classes() const { return !class_of.empty(); }
 
   bool is_text() const { return examples.empty(); }
   size_t size() const { return is_text() ? tokens.size() : examples.size(); }
@@ -105,8 +123,17 @@ struct Corpus {
   TokenStore tokens;
   std::deque<Example> examples = {};
 
+  // By example, in the data that has them.
+  std::deque<Example> rejected = {};
+  std::vector<Token> class_of = {};
+  std::map<size_t, io::Question> questions = {};
+
+  std::vector<std::string> classes = {};
+  bool depends_on_clock = false;  // through a template that writes the date
+
   // For the user.
   std::vector<File> files = {};
+  std::set<std::string> containers = {};
   std::set<std::string> forms = {};  // of the examples
   std::vector<std::string> warnings = {};
   size_t texts_without_end = 0;

@@ -1,27 +1,28 @@
-// From data files to their tokens, and the part that is held out for validation.
+// From data files to their tokens.
 
 #ifndef CONTRAFLOW_IO_DATASET_LOADING_H_
 #define CONTRAFLOW_IO_DATASET_LOADING_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "contraflow/core/error.h"
+#include "contraflow/io/dataset/class_reader.h"
 #include "contraflow/io/dataset/corpus.h"
-#include "contraflow/io/dataset/file_kind.h"
-#include "contraflow/io/dataset/jsonl_reader.h"
+#include "contraflow/io/dataset/data_files.h"
+#include "contraflow/io/dataset/data_options.h"
+#include "contraflow/io/dataset/example_reader.h"
+#include "contraflow/io/dataset/pair_reader.h"
 #include "contraflow/io/dataset/sequences.h"
 #include "contraflow/io/dataset/text_reader.h"
-#include "contraflow/io/rules.h"
 #include "contraflow/io/tokenizer.h"
 
 namespace contraflow {
@@ -31,35 +32,49 @@ struct DatasetAccess;
 
 namespace io {
 
-struct DataOptions {
-  TokenizerOptions tokenizer = {};  // its rules are also those of the data
-  bool append_end_token = false;    // to each "text" line and each file of text that lacks one
-};
-
 // The tokens of files, or of a part of them. Immutable and cheap to copy.
 class Dataset {
  public:
   // One run of text, as opposed to separate examples.
   bool is_text() const { return part_.corpus->is_text(); }
 
-  // The number of tokens of text, or of examples.
+  // The number of tokens of text, or of examples. A pair of answers is one example.
   size_t size() const { return part_.size(); }
 
   // For a person: "plain text", or such as "JSON Lines of prompt and completion".
   std::string format() const {
-    std::string forms;
-    for (const std::string& form : part_.corpus->forms) forms += (forms.empty() ? "" : ", ") + form;
-    return is_text() ? "plain text" : "JSON Lines of " + forms;
+    if (is_text()) return "plain text";
+    return Joined(part_.corpus->containers) + " of " + Joined(part_.corpus->forms);
   }
 
   // A sentence for each thing in the files, or in the tokenizer's, that may not be read as meant.
   std::span<const std::string> warnings() const { return part_.corpus->warnings; }
+
+  // The names of the classes, by number. Empty unless it was read for a classifier.
+  const std::vector<std::string>& classes() const { return part_.corpus->classes; }
+
+  // Of the examples that have a prompt and an answer. It needs DataOptions::keeps_questions.
+  std::vector<Question> Questions() const {
+    std::vector<Question> questions;
+    for (size_t i = part_.begin; i < part_.end && !is_text(); ++i) {
+      const auto found = part_.corpus->questions.find(part_.example(i));
+      if (found != part_.corpus->questions.end() && found->second.answer)
+        questions.push_back(found->second);
+    }
+    return questions;
+  }
 
  private:
   friend detail::DatasetAccess;
   friend class DatasetBatches;
 
   explicit Dataset(detail::CorpusPart part) : part_(std::move(part)) {}
+
+  static std::string Joined(const std::set<std::string>& names) {
+    std::string text;
+    for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
+    return text;
+  }
 
   detail::CorpusPart part_;
 };
@@ -73,44 +88,66 @@ struct DatasetAccess {
   static const CorpusPart& PartOf(const io::Dataset& data) { return data.part_; }
 };
 
-// `get_tokenizer` is called at most once.
-inline io::Dataset ReadDataset(std::span<const std::filesystem::path> files, size_t vocab_size,
-                               const io::DataOptions& options,
-                               const std::function<io::Tokenizer()>& get_tokenizer) {
+// Whether they hold records, and not text.
+inline bool CheckDataFiles(const Paths& files, io::Rules rules) {
   Require(!files.empty(), "no data file is given");
-  Require(vocab_size > 0 && vocab_size <= INT32_MAX, files[0],
-          ": cannot be read for a vocabulary of ", vocab_size);
-  const io::Rules rules = options.tokenizer.rules;
-  const bool examples = IsJsonLines(files[0], rules);
-  std::string source;
+  const bool records = KindOf(files[0], rules) != FileKind::kText;
   for (const std::filesystem::path& file : files) {
     RegularFileSize(file);
     if (rules != io::Rules::kVersion1) RefuseContainer(file);
-    Require(IsJsonLines(file, rules) == examples, files[0], " and ", file,
-            ": plain text and JSON Lines cannot be used together; write the text as lines of ",
+    Require((KindOf(file, rules) != FileKind::kText) == records, files[0], " and ", file,
+            ": plain text and examples cannot be used together; write the text as lines of ",
             R"({"text": ...})");
-    source += Concat(source.empty() ? "" : ", ", file);
   }
+  return records;
+}
+
+inline void ReadAllRecords(const Paths& paths, const ColumnMap& columns,
+                           std::vector<std::string>& warnings, const RecordHandler& handle) {
+  const Paths files = DataFilesOf(paths, warnings);
+  CheckDataFiles(files, io::kLatestRules);
+  for (const std::filesystem::path& file : files) ReadRecords(file, columns, warnings, handle);
+}
+
+inline void ReadExamples(const Paths& files, Reading& reading, Corpus& corpus) {
+  const io::ObjectiveKind objective = reading.options().objective;
+  ClassReader classes(reading, corpus);
+  RecordHandler handle = ExampleReader(reading, corpus);
+  if (objective == io::ObjectiveKind::kDpo) handle = PairReader(reading, corpus);
+  if (objective == io::ObjectiveKind::kClassify) handle = std::ref(classes);
+  for (const std::filesystem::path& file : files) {
+    corpus.files.push_back({file.string(), corpus.size()});
+    corpus.containers.emplace(NameOfKind(file));
+    ReadRecords(file, reading.options().columns, corpus.warnings, handle);
+  }
+  if (objective == io::ObjectiveKind::kClassify) classes.Finish();
+}
+
+// `get_tokenizer` is called at most once.
+inline io::Dataset ReadDataset(std::span<const std::filesystem::path> paths, size_t vocab_size,
+                               const io::DataOptions& options,
+                               const std::function<io::Tokenizer()>& get_tokenizer) {
+  std::vector<std::string> warnings;
+  const Paths files = DataFilesOf(paths, warnings);
+  const bool needs_examples = options.objective == io::ObjectiveKind::kDpo ||
+                              options.objective == io::ObjectiveKind::kClassify;
+  const bool examples = CheckDataFiles(files, options.tokenizer.rules) || needs_examples;
+  Require(vocab_size > 0 && vocab_size <= INT32_MAX, files[0],
+          ": cannot be read for a vocabulary of ", vocab_size);
+  std::string source;
+  for (const std::filesystem::path& path : paths)
+    source += Concat(source.empty() ? "" : ", ", path);
 
   // Labels need one more value than ids.
   Corpus corpus = {source, vocab_size, TokenStore(examples ? vocab_size : vocab_size - 1)};
-  std::optional<io::Tokenizer> tokenizer;
-  const auto pipeline = [&]() -> const Pipeline& {
-    if (!tokenizer) {
-      tokenizer = get_tokenizer();
-      for (const std::string& warning : tokenizer->warnings()) corpus.warnings.push_back(warning);
-    }
-    return TokenizerAccess::PipelineOf(*tokenizer);
-  };
-  const Reading reading = {corpus, pipeline, options.append_end_token, rules};
-  for (const std::filesystem::path& file : files) {
-    corpus.files.push_back({file.string(), corpus.size()});
-    if (examples) {
-      JsonlReader::Read(file, reading);
-    } else {
-      ReadText(file, reading);
-    }
+  corpus.warnings = std::move(warnings);
+  Reading reading(options, get_tokenizer, corpus.warnings);
+  if (examples) {
+    ReadExamples(files, reading, corpus);
+  } else {
+    for (const std::filesystem::path& file : files) ReadText(file, reading, corpus);
   }
+  corpus.depends_on_clock = reading.has_read_clock();
   const size_t size = corpus.size();
   return DatasetAccess::Make({std::make_shared<const Corpus>(std::move(corpus)), 0, size});
 }
@@ -119,8 +156,9 @@ inline io::Dataset ReadDataset(std::span<const std::filesystem::path> files, siz
 
 namespace io {
 
-// Several files of one format, one after another. Loads the tokenizer of `model_folder` only if
-// they hold text, so ids need none.
+// Several files, or the data files in folders, one after another. Loads the tokenizer of
+// `model_folder` only if they hold text, so ids need none. With new tokens in the options,
+// `vocab_size` is the one that has room for them.
 inline Dataset LoadDataFiles(const std::vector<std::filesystem::path>& files,
                              const std::filesystem::path& model_folder, size_t vocab_size,
                              const DataOptions& options = {}) {
@@ -135,34 +173,7 @@ inline Dataset LoadDataset(const std::filesystem::path& file,
 }
 
 inline Dataset LoadDataset(const std::filesystem::path& file, const Tokenizer& tokenizer) {
-  const size_t vocab_size = detail::TokenizerAccess::PipelineOf(tokenizer).vocab_size;
-  return detail::ReadDataset({&file, 1}, vocab_size, {}, [&] { return tokenizer; });
-}
-
-struct DataSplit {
-  Dataset training;
-  std::optional<Dataset> validation;  // none for one example, or fewer than four tokens of text
-};
-
-// Sets aside the last tenth, rounded up, and at least two tokens of a text. Of examples, it takes
-// more if it must to have one with a token to count within `length`, and leaves one such to train
-// on.
-inline DataSplit HoldOut(const Dataset& data, size_t length = SIZE_MAX) {
-  const size_t least = data.is_text() ? 2 : 1;
-  if (data.size() < 2 * least) return {data, std::nullopt};
-  const detail::CorpusPart& all = detail::DatasetAccess::PartOf(data);
-  size_t border = all.end - std::max(least, (data.size() + 9) / 10);
-  if (!data.is_text()) {
-    const auto counts = [&](size_t i) { return all.corpus->examples[i].CountsWithin(length); };
-    size_t first = all.begin;
-    size_t last = all.end - 1;
-    while (first < last && !counts(first)) ++first;
-    while (first < last && !counts(last)) --last;
-    if (first == last) return {data, std::nullopt};
-    border = std::clamp(border, first + 1, last);
-  }
-  return {detail::DatasetAccess::Make({all.corpus, all.begin, border}),
-          detail::DatasetAccess::Make({all.corpus, border, all.end})};
+  return detail::ReadDataset({&file, 1}, tokenizer.vocabulary(), {}, [&] { return tokenizer; });
 }
 
 }  // namespace io

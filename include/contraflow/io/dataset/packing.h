@@ -4,6 +4,7 @@
 #ifndef CONTRAFLOW_IO_DATASET_PACKING_H_
 #define CONTRAFLOW_IO_DATASET_PACKING_H_
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -39,14 +40,16 @@ struct PackedRows {
 
   PackedRows() = default;
 
-  // In random order, each example goes to the fullest row that has room for it.
+  // In random order, each example goes to the fullest row that has room for it. Where the loss is a
+  // mean over examples, each has a row of its own, so that all batches hold as many.
   PackedRows(const Sequences& sequences, size_t capacity, Random random)
       : next(sequences.examples(), kEnd) {
     std::multimap<size_t, size_t> rows_by_room;
     for (size_t i = 0; i < next.size(); ++i) {
       const auto example = static_cast<size_t>(Permuted(i, next.size(), random));
       const size_t length = sequences.ExampleLength(example);
-      size_t room = capacity;
+      size_t room = sequences.counts_examples() ? length : capacity;
+      const size_t size = room;
       size_t row = first.size();
       if (const auto best = rows_by_room.lower_bound(length); best != rows_by_room.end()) {
         room = best->first;
@@ -58,7 +61,7 @@ struct PackedRows {
       next[example] = std::exchange(first[row], example);
       room -= length;
       if (room > 1) rows_by_room.emplace(room, row);
-      if (capacity - room > fullest) fullest = capacity - room;
+      fullest = std::max(fullest, size - room);
     }
   }
 

@@ -19,13 +19,15 @@
 
 namespace contraflow::detail {
 
-// Tokens [begin, end) of a text, or those examples.
+// Tokens [begin, end) of a text, or the examples in those places.
 struct CorpusPart {
   size_t size() const { return end - begin; }
+  size_t example(size_t place) const { return order ? (*order)[place] : place; }
 
   std::shared_ptr<const Corpus> corpus;
   size_t begin = 0;
   size_t end = 0;
+  std::shared_ptr<const std::vector<size_t>> order = {};  // null: that of the files
 };
 
 class Sequences {
@@ -49,6 +51,9 @@ class Sequences {
 
   const std::string& source() const { return part_.corpus->source; }
   bool is_text() const { return part_.corpus->is_text(); }
+  bool has_classes() const { return part_.corpus->has_classes(); }
+  // Whether the loss is a mean over examples, and not over tokens.
+  bool counts_examples() const { return has_classes() || part_.corpus->has_pairs(); }
   size_t longest() const { return longest_; }
   uint64_t fingerprint() const { return fingerprint_; }
 
@@ -69,44 +74,68 @@ class Sequences {
   size_t examples() const { return selected_.size(); }
   size_t examples_cut() const { return cut_; }
   size_t examples_skipped() const { return is_text() ? 0 : part_.size() - selected_.size(); }
+  // Of both sequences of a pair together.
   size_t ExampleLength(size_t index) const {
-    return std::min<size_t>(selected_[index]->size, longest_);
+    size_t length = 0;
+    ForEachSequence(selected_[index], [&](const Example& sequence) { length += Cut(sequence); });
+    return length;
   }
 
   size_t CountedTokensOfExamples() const {
+    if (has_classes()) return examples();
     size_t count = 0;
-    for (size_t index = 0; index < examples(); ++index) {
-      for (size_t i = 1; i < ExampleLength(index); ++i) {
-        count += part_.corpus->Label(*selected_[index], i) != kIgnore ? 1U : 0U;
-      }
+    for (const size_t example : selected_) {
+      ForEachSequence(example, [&](const Example& sequence) {
+        for (size_t i = 1; i < Cut(sequence); ++i)
+          count += part_.corpus->Label(sequence, i) != kIgnore ? 1U : 0U;
+      });
     }
     return count;
   }
 
+  // A pair is two sequences. A class is the target of the last token.
   void AddExample(size_t index, Batch& batch) {
     const Corpus& corpus = *part_.corpus;
-    const std::span inputs(inputs_.data(), ExampleLength(index));
-    const std::span labels(targets_.data(), inputs.size());
-    corpus.tokens.Copy(selected_[index]->begin, inputs);
-    for (size_t i = 0; i < labels.size(); ++i) labels[i] = corpus.Label(*selected_[index], i);
-    batch.AddLabelled(inputs, labels);
+    ForEachSequence(selected_[index], [&](const Example& sequence) {
+      const std::span inputs(inputs_.data(), Cut(sequence));
+      const std::span targets(targets_.data(), inputs.size());
+      corpus.tokens.Copy(sequence.begin, inputs);
+      for (size_t i = 1; i < targets.size(); ++i)
+        targets[i - 1] = has_classes() ? kIgnore : corpus.Label(sequence, i);
+      targets.back() = has_classes() ? corpus.class_of[selected_[index]] : kIgnore;
+      batch.Add(inputs, targets);
+    });
   }
 
  private:
+  size_t Cut(const Example& sequence) const { return std::min<size_t>(sequence.size, longest_); }
+
+  template <class Visit>
+  void ForEachSequence(size_t example, const Visit& visit) const {
+    visit(part_.corpus->examples[example]);
+    if (part_.corpus->has_pairs()) visit(part_.corpus->rejected[example]);
+  }
+
   void SelectExamples(size_t max_length) {
     selected_.reserve(part_.size());
     bool any_too_long = false;
-    for (size_t i = part_.begin; i < part_.end; ++i) {
-      const Example& example = part_.corpus->examples[i];
-      const size_t length = std::min<size_t>(example.size, max_length);
-      any_too_long |= length < example.size;
-      if (!example.CountsWithin(max_length)) continue;
-      if (length < example.size) ++cut_;
-      selected_.push_back(&example);
-      longest_ = std::max(longest_, length);
-      for (const size_t value : {example.begin, length, size_t{example.first_target}}) {
-        fingerprint_ = HashNext(fingerprint_, value);
-      }
+    for (size_t place = part_.begin; place < part_.end; ++place) {
+      const size_t example = part_.example(place);
+      bool too_long = false;
+      ForEachSequence(example, [&](const Example& one) { too_long |= one.size > max_length; });
+      any_too_long |= too_long;
+      if (!part_.corpus->CountsWithin(example, max_length)) continue;
+      if (too_long) ++cut_;
+      selected_.push_back(example);
+      ForEachSequence(example, [&](const Example& sequence) {
+        const size_t length = std::min<size_t>(sequence.size, max_length);
+        longest_ = std::max(longest_, length);
+        for (const size_t value : {sequence.begin, length, size_t{sequence.first_target}})
+          fingerprint_ = HashNext(fingerprint_, value);
+      });
+      if (has_classes())
+        fingerprint_ =
+            HashNext(fingerprint_, static_cast<uint64_t>(part_.corpus->class_of[example]));
     }
     Require(!selected_.empty(), source(), ": examples ", part_.begin + 1, " to ", part_.end,
             " have no token to count",
@@ -114,7 +143,7 @@ class Sequences {
   }
 
   CorpusPart part_;
-  std::vector<const Example*> selected_;
+  std::vector<size_t> selected_;
   size_t cut_ = 0;
   size_t longest_ = 0;
   uint64_t fingerprint_ = 0;

@@ -13,6 +13,7 @@
 
 #include "contraflow/core/error.h"
 #include "contraflow/core/tokens.h"
+#include "contraflow/io/dataset/corpus.h"
 #include "contraflow/io/dataset/file_kind.h"
 #include "contraflow/io/dataset/reading.h"
 #include "contraflow/io/dataset/text_blocks.h"
@@ -21,12 +22,12 @@
 
 namespace contraflow::detail {
 
-inline void ReadText(const std::filesystem::path& path, const Reading& reading) {
-  TextBlocks blocks(path);
+inline void ReadText(const std::filesystem::path& path, Reading& reading, Corpus& corpus) {
+  TextBlocks blocks(path, reading.rules());
   const Pipeline& pipeline = reading.pipeline();
   const Framing framing = reading.framing();
-  Corpus& corpus = reading.corpus;
   const size_t begin = corpus.tokens.size();
+  corpus.files.push_back({path.string(), begin});
   Encoder encoder(pipeline, path.string());
 
   std::string_view block;
@@ -67,7 +68,7 @@ inline void ReadText(const std::filesystem::path& path, const Reading& reading) 
   store();
   std::vector<Token> last(std::min<size_t>(corpus.tokens.size() - begin, 64));
   corpus.tokens.Copy(corpus.tokens.size() - last.size(), last);
-  encoder.Add(framing.AfterText(last, reading.append_end_token, path.string()));
+  encoder.Add(framing.AfterText(last, reading.options().append_end_token, path.string()));
   store();
 }
 

@@ -24,17 +24,22 @@ inline constexpr std::string_view kLossMasks[] = {"completion_mask", "assistant_
 class TokenLine {
  public:
   TokenLine(const JsonView& line, size_t vocab_size, io::Rules rules)
-      : line_(line), size_(line["input_ids"].json().size()) {
-    const std::string an_id = Concat("an id in the model's vocabulary of ", vocab_size);
-    ids_ = List("input_ids", vocab_size, Extra::kNothing, an_id);
+      : TokenLine(line, vocab_size) {
     labels_ = line["labels"].present()
-                  ? List("labels", vocab_size, Extra::kIgnored, "-100 or " + an_id)
+                  ? List("labels", vocab_size, Extra::kIgnored, "-100 or " + AnId(vocab_size))
                   : ids_;
     const bool knows_trl = rules != io::Rules::kVersion1;
     if (knows_trl) ApplyMasks(static_cast<Token>(vocab_size));
     DropPadding(ids_);
     DropPadding(labels_);
     lengths_ = knows_trl ? PackedLengths() : std::vector{ids_.size()};
+  }
+
+  // The tokens alone, without padding.
+  static std::vector<Token> Ids(const JsonView& line, size_t vocab_size) {
+    TokenLine tokens(line, vocab_size);
+    tokens.DropPadding(tokens.ids_);
+    return tokens.ids_;
   }
 
   void AddTo(Corpus& corpus) const {
@@ -52,6 +57,15 @@ class TokenLine {
  private:
   // What a list may hold besides small integers.
   enum class Extra : uint8_t { kNothing, kIgnored, kBooleans };
+
+  TokenLine(const JsonView& line, size_t vocab_size)
+      : line_(line),
+        size_(line["input_ids"].json().size()),
+        ids_(List("input_ids", vocab_size, Extra::kNothing, AnId(vocab_size))) {}
+
+  static std::string AnId(size_t vocab_size) {
+    return Concat("an id in the model's vocabulary of ", vocab_size);
+  }
 
   // An integer below `limit` for each id; kIgnore, if allowed, is read as `limit`.
   std::vector<Token> List(std::string_view key, size_t limit, Extra extra,

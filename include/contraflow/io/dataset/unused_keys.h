@@ -43,8 +43,9 @@ inline constexpr std::string_view kLossKeys[] = {"label",
 
 // They hold more of the example's text.
 inline constexpr std::string_view kTextKeys[] = {
-    "text",  "prompt", "completion", "messages", "conversations", "system",   "instruction",
-    "input", "output", "context",    "question", "answer",        "response", "tools"};
+    "text",     "prompt",      "completion", "messages", "conversations",
+    "system",   "instruction", "input",      "output",   "context",
+    "question", "answer",      "response",   "tools",    "text_pair"};
 
 inline std::vector<std::string> UnusedKeys(const Json& line, std::span<const std::string_view> used,
                                            bool text_matters) {

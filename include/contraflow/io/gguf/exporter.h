@@ -163,7 +163,8 @@ class GgufExporter {
   }
 
   void DescribeMergedModel() {
-    Require(!splits_head_ || architecture_.may_untie_head, path_, ": llama.cpp ties the head of ",
+    const bool unties = splits_head_ || (!config().tied_head && !loader_.beside_lora().empty());
+    Require(!unties || architecture_.may_untie_head, path_, ": llama.cpp ties the head of ",
             architecture_.name, " to the embedding, so an adapter of lm_head cannot be merged");
     const std::filesystem::path named = model_.origin();
     header_.Set("general.name",
@@ -180,6 +181,10 @@ class GgufExporter {
   }
 
   void DescribeAdapter() {
+    if (!loader_.beside_lora().empty()) {
+      Fail(adapter_, ": it holds ", *loader_.beside_lora().begin(), " whole, for which an adapter ",
+           "in GGUF has no place; export the merged model");
+    }
     Require(!splits_head_, path_,
             ": the head is tied to the embedding, so llama.cpp has no tensor ",
             "for an adapter of lm_head; export the merged model");

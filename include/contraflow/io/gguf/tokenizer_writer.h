@@ -14,34 +14,12 @@
 #include <string_view>
 #include <vector>
 
+#include "contraflow/io/chat/template_files.h"
 #include "contraflow/io/gguf/header_writer.h"
 #include "contraflow/io/gguf/tokenizer_reader.h"
 #include "contraflow/io/tokenizer.h"
 
 namespace contraflow::detail {
-
-// By name. As in transformers, files of templates hide those in tokenizer_config.json.
-inline std::map<std::string, std::string> ChatTemplates(const TextFiles& files) {
-  std::map<std::string, std::string> templates;
-  for (const std::string& name : files.Names()) {
-    if (!name.ends_with(".jinja")) continue;
-    const bool named = name.starts_with(kTemplateFolder);
-    std::string text = ReadFile(files.Find(name), kMaxConfigBytes);
-    if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-    templates[named ? std::filesystem::path(name).stem().string() : "default"] =
-        ReplaceAll(ReplaceAll(text, "\r\n", "\n"), "\r", "\n");
-  }
-  for (const std::string_view name :
-       {kTokenizerConfigFile, std::string_view("chat_template.json")}) {
-    if (!templates.empty()) break;
-    const Json json = files.Read(name);
-    const JsonView stated = JsonView(json, files.Find(name).string())["chat_template"];
-    if (stated.json().is_string()) return {{"default", stated.As<std::string>()}};
-    for (const JsonView& item : stated.Items())
-      templates[item["name"].As<std::string>()] = item["template"].As<std::string>();
-  }
-  return templates;
-}
 
 class GgufTokenizerWriter {
  public:

@@ -24,6 +24,7 @@
 namespace contraflow::detail {
 
 inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
+inline constexpr const char* kClassesKey = "id2label";  // in that file's metadata
 
 inline NameSet AdaptedLayers(const AnyModel& model) {
   const ParameterOwners owners(model);
@@ -67,12 +68,44 @@ inline std::vector<std::string> OwnTargets(const std::vector<std::string>& patte
   const NameSet all = LinearLayers(config);
   NameSet chosen;
   for (const std::string& pattern : patterns) {
-    const auto matches = [&](const std::string& layer) { return names.Matches(pattern, layer); };
+    const auto matches = [&](const std::string& layer) {
+      return pattern == "all-linear" ? layer != "lm_head" : names.Matches(pattern, layer);
+    };
     Require(std::any_of(all.begin(), all.end(), matches), "LoRA target ", Quoted(pattern),
             " matches no linear layer");
     std::copy_if(all.begin(), all.end(), std::inserter(chosen, chosen.end()), matches);
   }
   return ShortTargets(all, chosen);
+}
+
+// PEFT's module: a stored name without its last part.
+inline std::string ModuleOf(std::string_view ours, const TensorNames& names) {
+  const std::string name = names.Name(ours);
+  return name.substr(0, name.rfind('.'));
+}
+
+// All parameters of the base's modules that the patterns match, in either spelling. A tied head is
+// the embedding.
+inline NameSet ParametersOfModules(const std::vector<std::string>& patterns, const AnyModel& model,
+                                   const TensorNames& names) {
+  if (patterns.empty()) return {};
+  const std::vector<const Parameter*> base = ParameterOwners(model).Base(model);
+  NameSet modules, chosen;
+  for (const std::string& pattern : patterns) {
+    const bool means_tied = model.config().tied_head && NameMatches(pattern, kHeadName);
+    bool found = names.Matches(pattern, kClassHeadName);
+    for (const Parameter* parameter : base) {
+      const std::string& name = parameter->name();
+      if (!names.Matches(pattern, name) && !(means_tied && name == kEmbeddingName)) continue;
+      modules.insert(ModuleOf(name, names));
+      found = true;
+    }
+    Require(found, "cannot train ", Quoted(pattern), " beside LoRA: it matches no module");
+  }
+  for (const Parameter* parameter : base) {
+    if (modules.contains(ModuleOf(parameter->name(), names))) chosen.insert(parameter->name());
+  }
+  return chosen;
 }
 
 // PEFT gains options with each release, and all are off when unset. So whatever is set and not
@@ -85,7 +118,7 @@ inline void RefuseUnsupportedPeft(const JsonView& config) {
   };
   if (!config["peft_type"].present()) config["peft_type"].Expected("\"LORA\"");
   require_one_of("peft_type", {"LORA"});
-  require_one_of("task_type", {"CAUSAL_LM"});
+  require_one_of("task_type", {"CAUSAL_LM", "SEQ_CLS"});
   require_one_of("bias", {"none"});
   // The other methods change the base weights too, or keep a matrix frozen.
   require_one_of("init_lora_weights", {true, false, "gaussian", "orthogonal", "eva", "nora"});
@@ -98,6 +131,9 @@ inline void RefuseUnsupportedPeft(const JsonView& config) {
                          "lora_dropout",
                          "use_rslora",
                          "target_modules",
+                         "modules_to_save",
+                         "modules_to_tie",
+                         "ensure_weight_tying",
                          "exclude_modules",
                          "layers_to_transform",
                          "layers_pattern",

@@ -63,7 +63,7 @@ class CarriedFiles {
     const JsonView settings(settings_json, std::string(kTokenizerConfigFile));
     const Json older = rules == io::Rules::kVersion1 ? Json() : Parsed(kSpecialTokensFile);
     const std::string text =
-        EndTokenText(settings, JsonView(older, std::string(kSpecialTokensFile)));
+        SpecialTokenText(settings, {older, std::string(kSpecialTokensFile)}, "eos_token");
     if (text.empty()) return {};
 
     // The rest of the vocabulary would take many times the file's size.

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "contraflow/core/tokens.h"
@@ -22,12 +23,12 @@ inline std::vector<Token> EndTokensIn(const Json& json, const std::string& sourc
   return ids.json().is_array() ? ids.As<std::vector<Token>>() : std::vector{ids.As<Token>()};
 }
 
-// "eos_token" is a token's text, or an object that holds it. As in transformers, the older
-// special_tokens_map.json decides, unless tokenizer_config.json lists the added tokens.
-inline std::string EndTokenText(const JsonView& settings, const JsonView& older) {
-  const bool overridden =
-      older["eos_token"].present() && !settings["added_tokens_decoder"].present();
-  const JsonView named = (overridden ? older : settings)["eos_token"];
+// A `role` such as "eos_token" is a token's text, or an object that holds it. As in transformers,
+// the older special_tokens_map.json decides, unless tokenizer_config.json lists the added tokens.
+inline std::string SpecialTokenText(const JsonView& settings, const JsonView& older,
+                                    std::string_view role) {
+  const bool overridden = older[role].present() && !settings["added_tokens_decoder"].present();
+  const JsonView named = (overridden ? older : settings)[role];
   return (named.json().is_object() ? named["content"] : named).Or("");
 }
 

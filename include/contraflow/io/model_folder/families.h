@@ -79,7 +79,8 @@ inline constexpr Renaming kGpt2Names[] = {
 struct Family {
   std::string_view model_type;
   std::string_view architecture;
-  Config fixed = {};  // where no key says otherwise
+  std::string_view classifier = {};  // the architecture that sorts sequences into classes
+  Config fixed = {};                 // where no key says otherwise
 
   // A JSON object of every key that the family reads, with its default. Others have no effect.
   std::string_view defaults = {};
@@ -98,6 +99,7 @@ struct Family {
 inline constexpr Family kFamilies[] = {
     {.model_type = "gemma",
      .architecture = "GemmaForCausalLM",
+     .classifier = "GemmaForSequenceClassification",
      .defaults = R"({
        "vocab_size": 256000, "hidden_size": 3072, "intermediate_size": 24576,
        "num_hidden_layers": 28, "num_attention_heads": 16, "num_key_value_heads": 16,
@@ -110,6 +112,7 @@ inline constexpr Family kFamilies[] = {
 
     {.model_type = "gemma2",
      .architecture = "Gemma2ForCausalLM",
+     .classifier = "Gemma2ForSequenceClassification",
      .fixed = {.post_norms = true},
      .defaults = R"({
        "vocab_size": 256000, "hidden_size": 2304, "intermediate_size": 9216,
@@ -127,6 +130,7 @@ inline constexpr Family kFamilies[] = {
     // transformers reads attn_logit_softcapping here too, but never applies it.
     {.model_type = "gemma3_text",
      .architecture = "Gemma3ForCausalLM",
+     .classifier = "Gemma3TextForSequenceClassification",
      .fixed = {.post_norms = true, .qk_norms = true},
      .defaults = R"({
        "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216,
@@ -143,6 +147,7 @@ inline constexpr Family kFamilies[] = {
 
     {.model_type = "recurrent_gemma",
      .architecture = "RecurrentGemmaForCausalLM",
+     .classifier = "RecurrentGemmaForSequenceClassification",
      .fixed = {.embedding_scale = EmbeddingScale::kSqrtHiddenInBf16,
                .mlp_bias = true,
                .attention_output_bias = true,
@@ -161,6 +166,7 @@ inline constexpr Family kFamilies[] = {
 
     {.model_type = "llama",
      .architecture = "LlamaForCausalLM",
+     .classifier = "LlamaForSequenceClassification",
      .fixed = {.embedding_scale = EmbeddingScale::kNone, .norm = NormKind::kRMS},
      .defaults = R"({
        "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
@@ -174,6 +180,7 @@ inline constexpr Family kFamilies[] = {
 
     {.model_type = "qwen2",
      .architecture = "Qwen2ForCausalLM",
+     .classifier = "Qwen2ForSequenceClassification",
      .fixed = {.embedding_scale = EmbeddingScale::kNone, .norm = NormKind::kRMS, .qkv_bias = true},
      .defaults = R"({
        "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
@@ -187,6 +194,7 @@ inline constexpr Family kFamilies[] = {
 
     {.model_type = "qwen3",
      .architecture = "Qwen3ForCausalLM",
+     .classifier = "Qwen3ForSequenceClassification",
      .fixed = {.embedding_scale = EmbeddingScale::kNone, .norm = NormKind::kRMS, .qk_norms = true},
      .defaults = R"({
        "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
@@ -200,6 +208,7 @@ inline constexpr Family kFamilies[] = {
 
     {.model_type = "gpt2",
      .architecture = "GPT2LMHeadModel",
+     .classifier = "GPT2ForSequenceClassification",
      .fixed = {.embedding_scale = EmbeddingScale::kNone,
                .learned_positions = true,
                .norm = NormKind::kLayer,
@@ -221,8 +230,10 @@ inline constexpr Family kFamilies[] = {
 };
 
 // For a Config that none of the above can express. Its config.json holds the fields themselves.
-inline constexpr Family kOwnFamily = {
-    .model_type = "contraflow", .architecture = "Contraflow", .defaults = "{}"};
+inline constexpr Family kOwnFamily = {.model_type = "contraflow",
+                                      .architecture = "Contraflow",
+                                      .classifier = "Contraflow",
+                                      .defaults = "{}"};
 
 // Settings that some families spell in their own way. The rest of the code uses the common key.
 struct Spelling {

@@ -8,22 +8,18 @@
 #include <cmath>
 #include <deque>
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "contraflow/io/frozen_types.h"
 #include "contraflow/io/load_options.h"
-#include "contraflow/io/model_folder/adapter.h"
+#include "contraflow/io/model_folder/adapted_model.h"
 #include "contraflow/io/model_folder/mapped_weights.h"
 #include "contraflow/io/model_folder/origin.h"
-#include "contraflow/io/model_folder/stored_model.h"
 #include "contraflow/io/model_folder/tensor_names.h"
 #include "contraflow/io/model_folder/user_parameters.h"
-#include "contraflow/io/model_folder/weight_files.h"
 #include "contraflow/model/model.h"
 
 namespace contraflow::detail {
@@ -33,23 +29,23 @@ class Loader {
   Loader(const std::filesystem::path& folder, const io::LoadOptions& options)
       : folder_(folder),
         options_(options),
-        stored_(folder, options.rules),
+        files_(folder, options),
         names_(*description().family, config()),
-        text_files_(stored_.text_files(options.adapter, options.rules)) {
-    if (!stored_.has_weights()) {
-      RefuseOtherWeights(folder, kWeightsFile);
-      Require(options.allow_random_weights, folder / kWeightsFile,
-              ": no such file; the folder has no weights");
-    }
+        text_files_(files_.base().text_files(options.adapter, options.rules)) {
+    files_.RequireKindOf(options);
     OpenUserParameters(folder);
-    if (!options.adapter.empty()) OpenAdapter(options.adapter);
+    if (adapter() == nullptr) return;
+    lora_ =
+        ReadLoraOptions(adapter()->config(), adapter()->weights(), config(), names_, options.rules);
+    OpenUserParameters(options.adapter);
   }
 
-  const ModelDescription& description() const { return stored_.description(); }
+  const ModelDescription& description() const { return files_.description(); }
   const Config& config() const { return description().config; }
   const TextFiles& text_files() const { return text_files_; }
-  // After Prepare.
+  // Both after Prepare.
   const ParameterSources& sources() const { return sources_; }
+  const NameSet& beside_lora() const { return beside_lora_; }
 
   // A deferred model that Prepare has been called for.
   Model<> PreparedOutline() {
@@ -60,24 +56,33 @@ class Loader {
     return model;
   }
 
-  // Checks that the files fit, then appends the user's stored parameters and freezes.
+  // Checks that the files fit, then appends the stored parameters that the model lacks, and
+  // freezes.
   void Prepare(AnyModel& model) {
     const std::string difference = ConfigDifference(config(), model.config());
-    Require(difference.empty(), stored_.config_path(),
+    Require(difference.empty(), files_.base().config_path(),
             ": it describes another model: ", difference);
     const ParameterOwners owners(model);
-    if (stored_.has_weights()) sources_ = stored_.Pair(owners.Base(model));
-    if (adapter_) PairAdapter(model, owners);
+    sources_ = files_.PairBase(beside_lora_);
+    if (adapter() != nullptr) PairAdapter(model, owners);
     const std::vector<ParameterSpec> appended = PairUserParameters(model, owners);
+    const NameSet unfrozen = ModulesToTrain(model);
     const NameSet frozen = Select(options_.freeze, model, owners);
     const std::optional<WeightType>& asked = options_.frozen.type;
     if (asked && InBlocks(*asked)) CheckQuantizable(std::get<BlockType>(*asked));
-    Origin origin(stored_, text_files_);
+    beside_lora_.insert(unfrozen.begin(), unfrozen.end());
+    Origin origin(files_, text_files_, beside_lora_);
 
+    if (!files_.classes().empty() && model.parameters().Find(kClassHeadName) == nullptr) {
+      Parameter& head = model.parameters().Add(ClassHeadSpec(config(), files_.classes().size()));
+      if (model.parameters().allocated()) head.Initialize(model.options().seed);
+    }
     for (const ParameterSpec& spec : appended) model.parameters().Add(spec);
     for (Parameter& parameter : model.parameters()) {
-      if (!parameter.frozen() && !frozen.contains(parameter.name())) continue;
-      const bool is_base = owners(parameter.name()) == ParameterOwner::kBase;
+      const std::string& name = parameter.name();
+      if (unfrozen.contains(name)) parameter.Unfreeze();
+      if (!parameter.frozen() && !frozen.contains(name)) continue;
+      const bool is_base = owners(name) == ParameterOwner::kBase && !beside_lora_.contains(name);
       FreezeForReading(parameter, is_base ? asked : std::nullopt, model.parameters().allocated());
     }
     OriginAccess::Set(model, folder_, std::move(origin));
@@ -104,9 +109,11 @@ class Loader {
   }
 
  private:
+  StoredAdapter* adapter() { return files_.adapter(); }
+
   // The adapter's settings if there is one, or else `wanted` with its targets in our spelling.
-  LoraOptions Lora(LoraOptions wanted) const {
-    if (!adapter_) {
+  LoraOptions Lora(LoraOptions wanted) {
+    if (adapter() == nullptr) {
       if (wanted.rank != 0) wanted.targets = OwnTargets(wanted.targets, config(), names_);
       return wanted;
     }
@@ -114,11 +121,31 @@ class Loader {
                 (wanted.alpha == 0 || wanted.alpha == lora_.alpha) &&
                 (wanted.targets.empty() ||
                  OwnTargets(wanted.targets, config(), names_) == lora_.targets),
-            adapter_->path(), ": this adapter has rank ", lora_.rank, ", alpha ", lora_.alpha,
-            " and its own targets; others cannot be set");
+            adapter()->weights().path(), ": this adapter has rank ", lora_.rank, ", alpha ",
+            lora_.alpha, " and its own targets; others cannot be set");
     LoraOptions lora = lora_;
     if (wanted.dropout != 0) lora.dropout = wanted.dropout;
     return lora;
+  }
+
+  // The base's parameters that are trained beside LoRA.
+  NameSet ModulesToTrain(const AnyModel& model) {
+    if (model.options().lora.rank == 0) return {};
+    NameSet chosen = ParametersOfModules(options_.modules_to_save, model, names_);
+    for (const std::string& name : beside_lora_) {
+      const bool is_head_too = name == kEmbeddingName && config().tied_head;
+      if (adapter()->Trains(name) || (is_head_too && adapter()->Trains(kHeadName)))
+        chosen.insert(name);
+    }
+    if (!files_.classes().empty()) chosen.emplace(kClassHeadName);
+    for (const std::string& layer : AdaptedLayers(model)) {
+      Require(layer != "lm_head" || files_.classes().empty(),
+              "a classifier has no lm_head to adapt");
+      const bool is_tied = layer == "lm_head" && config().tied_head;
+      Require(!chosen.contains(is_tied ? std::string(kEmbeddingName) : layer + ".weight"), layer,
+              " cannot be trained whole and have a LoRA adapter too");
+    }
+    return chosen;
   }
 
   void FreezeForReading(Parameter& parameter, const std::optional<WeightType>& asked,
@@ -140,42 +167,24 @@ class Loader {
     if (FileExists(path)) user_files_.emplace_back(path);
   }
 
-  void OpenAdapter(const std::filesystem::path& folder) {
-    Require(!IsGguf(folder), folder,
-            ": an adapter in GGUF cannot be read; give the PEFT folder that it was made from");
-    RequireFolder(folder);
-    const Json json = ReadJson(folder / kAdapterConfigFile, kMaxConfigBytes);
-    const JsonView view(json, (folder / kAdapterConfigFile).string());
-    RefuseUnsupportedPeft(view);
-    if (!FileExists(folder / kAdapterWeightsFile)) RefuseOtherWeights(folder, kAdapterWeightsFile);
-    adapter_ = std::make_unique<SafetensorsReader>(folder / kAdapterWeightsFile);
-    lora_ = ReadLoraOptions(view, *adapter_, config(), names_, options_.rules);
-    OpenUserParameters(folder);
-  }
-
   void PairAdapter(const AnyModel& model, const ParameterOwners& owners) {
+    SafetensorsReader& file = adapter()->weights();
     const LoraOptions& lora = model.options().lora;
     Require(lora.rank == lora_.rank && std::abs(lora.scale() / lora_.scale() - 1) < 1e-6f,
-            adapter_->path(), ": it needs a model with LoRA rank ", lora_.rank, " and alpha ",
+            file.path(), ": it needs a model with LoRA rank ", lora_.rank, " and alpha ",
             lora_.alpha);
     NameSet used;
     for (const Parameter& parameter : model.parameters()) {
       if (owners(parameter.name()) != ParameterOwner::kAdapter) continue;
       const StoredForm form = names_.InAdapter(parameter);
-      sources_[parameter.name()] = FindTensor(*adapter_, form).ForParameter();
+      sources_[parameter.name()] = FindTensor(file, form).ForParameter();
       used.insert(form.name);
     }
-    for (const auto& tensor : adapter_->tensors()) {
-      if (used.contains(tensor.first) || IsCopyOfHead(tensor.first)) continue;
-      Fail(adapter_->path(), ": tensor ", Quoted(tensor.first),
+    for (const auto& tensor : file.tensors()) {
+      if (used.contains(tensor.first) || files_.Explains(tensor.first)) continue;
+      Fail(file.path(), ": tensor ", Quoted(tensor.first),
            " is not the LoRA matrix of a linear layer of this model");
     }
-  }
-
-  // PEFT saves an adapted head's own weight too.
-  bool IsCopyOfHead(const std::string& name) {
-    return name == Concat(kAdapterPrefix, "lm_head.base_layer.weight") &&
-           stored_.IsHead(*adapter_, name);
   }
 
   // Returns those that the model lacks. An adapter's file overrides its base's.
@@ -207,6 +216,7 @@ class Loader {
     NameSet all;
     for (const Parameter& parameter : model.parameters()) all.insert(parameter.name());
     for (const auto& source : sources_) all.insert(source.first);
+    if (!files_.classes().empty()) all.emplace(kClassHeadName);
     NameSet selected;
     for (const std::string& pattern : patterns) {
       bool found = false;
@@ -223,13 +233,13 @@ class Loader {
 
   std::filesystem::path folder_;
   io::LoadOptions options_;
-  StoredModel stored_;
+  AdaptedModel files_;
   TensorNames names_;  // with the prefix
   TextFiles text_files_;
-  std::unique_ptr<SafetensorsReader> adapter_;
   LoraOptions lora_;
   std::deque<SafetensorsReader> user_files_;
   ParameterSources sources_;
+  NameSet beside_lora_;  // the base's parameters that belong to the adapter
 };
 
 }  // namespace contraflow::detail

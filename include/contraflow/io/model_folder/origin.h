@@ -12,22 +12,23 @@
 #include <string>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "contraflow/io/input_file.h"
 #include "contraflow/io/limits.h"
-#include "contraflow/io/model_folder/stored_model.h"
+#include "contraflow/io/model_folder/adapted_model.h"
 #include "contraflow/io/model_folder/text_files.h"
 #include "contraflow/model/model.h"
 
 namespace contraflow::detail {
 
-using FileContents = std::map<std::string, std::string, std::less<>>;  // by name
-
 struct Origin {
-  Origin(const StoredModel& model, const TextFiles& files)
+  Origin(const AdaptedModel& model, const TextFiles& files, NameSet in_adapter = {})
       : description(model.description()),
         rules(files.rules()),
-        naming(model.naming()),
+        naming(model.classes().empty() ? model.base().naming() : StoredNaming()),
+        classes(model.classes()),
+        beside_lora(std::move(in_adapter)),
         gguf_(files.gguf()) {
     for (const std::string& name : files.Names()) {
       if (files.InGguf(name)) {
@@ -48,9 +49,23 @@ struct Origin {
     return all;
   }
 
+  // A new template replaces all of the old ones.
+  void Change(const FileContents& changed) {
+    const auto goes = [&](const std::string& name) {
+      return changed.contains(name) ||
+             (changed.contains(kTemplateFile) && TextFiles::IsTemplate(name));
+    };
+    std::erase_if(contents_, [&](const auto& file) { return goes(file.first); });
+    std::erase_if(unread_, [&](const auto& file) { return goes(file.first); });
+    std::erase_if(in_gguf_, goes);
+    contents_.insert(changed.begin(), changed.end());
+  }
+
   ModelDescription description;
   io::Rules rules;
   StoredNaming naming;
+  std::vector<std::string> classes;
+  NameSet beside_lora;  // the base's parameters that an adapter is saved with
 
  private:
   void Take(const std::string& name, const std::filesystem::path& path) {
@@ -77,6 +92,14 @@ struct OriginAccess {
     model.origin_files_ = std::make_shared<const Origin>(std::move(origin));
   }
 
+  // For a model that has been loaded.
+  static void ChangeTextFiles(AnyModel& model, const FileContents& changed) {
+    if (changed.empty()) return;
+    Origin origin = *model.origin_files_;
+    origin.Change(changed);
+    model.origin_files_ = std::make_shared<const Origin>(std::move(origin));
+  }
+
   // Null if the model has none. One that a program has set is read now.
   static std::shared_ptr<const Origin> Of(const AnyModel& model) {
     const std::filesystem::path folder = model.origin();
@@ -84,8 +107,8 @@ struct OriginAccess {
         !(FileExists(folder / kConfigFile) || IsGguf(folder))) {
       return model.origin_files_;
     }
-    const StoredModel stored(folder, io::kLatestRules);
-    return std::make_shared<const Origin>(stored, stored.text_files({}, io::kLatestRules));
+    const AdaptedModel stored(folder, {.allow_random_weights = true});
+    return std::make_shared<const Origin>(stored, stored.base().text_files({}, io::kLatestRules));
   }
 };
 

@@ -42,6 +42,11 @@ struct SavedForm {
 
   TensorNames Names() const { return {*description.family, description.config, naming.prefixed}; }
 
+  bool IsBesideLora(const Parameter& parameter) const {
+    return origin && origin->beside_lora.contains(parameter.name());
+  }
+  bool classifies() const { return origin && !origin->classes.empty(); }
+
   std::shared_ptr<const Origin> origin;  // may be null
   ModelDescription description = {};
   StoredNaming naming;
@@ -91,6 +96,7 @@ struct SavedFiles {
   std::string_view config_name;
   Json config;
   std::shared_ptr<const Origin> origin;  // may be null
+  TensorMetadata metadata = {{"format", "pt"}};
 };
 
 inline SavedFiles ModelFiles(const AnyModel& model, std::optional<ElementType> type) {
@@ -117,6 +123,7 @@ inline SavedFiles ModelFiles(const AnyModel& model, std::optional<ElementType> t
 
   Json& config = form.description.json;
   config["architectures"] = Json::array({form.description.family->architecture});
+  if (form.classifies()) DescribeClasses(*form.description.family, form.origin->classes, config);
   config["dtype"] = config["torch_dtype"] = CommonTypeName(tensors);
 
   return {model, kWeightsFile, std::move(tensors), kConfigFile, config, form.origin};
@@ -127,20 +134,32 @@ inline SavedFiles AdapterFiles(const AnyModel& model) {
   const SavedForm form(model, model.config().tied_head);
   const TensorNames names(*form.description.family, model.config());
   const ParameterOwners owners(model);
-  std::vector<TensorToWrite> tensors;
+  SavedFiles files = {
+      model, kAdapterWeightsFile, {}, kAdapterConfigFile, AdapterJson(model, names), form.origin};
+  NameSet modules, whole;
   for (const Parameter& parameter : model.parameters()) {
-    const ParameterOwner owner = owners(parameter.name());
-    Require(owner != ParameterOwner::kBase || parameter.frozen(), "SaveAdapter: ", parameter.name(),
+    const std::string& name = parameter.name();
+    if (owners(name) == ParameterOwner::kAdapter)
+      files.tensors.push_back(ToWrite(names.InAdapter(parameter), parameter));
+    if (owners(name) != ParameterOwner::kBase) continue;
+    modules.insert(ModuleOf(name, names));
+    Require(parameter.frozen() || form.IsBesideLora(parameter), "SaveAdapter: ", name,
             " is trained too, and would be lost; use SaveModel");
-    if (owner != ParameterOwner::kAdapter) continue;
-    tensors.push_back(ToWrite(names.InAdapter(parameter), parameter));
+    if (!form.IsBesideLora(parameter)) continue;
+    whole.insert(ModuleOf(name, names));
+    files.tensors.push_back(ToWrite(names.CopyInAdapter(parameter), parameter));
+    if (name != kEmbeddingName || !model.config().tied_head || form.classifies()) continue;
+    // PEFT expects both, also where it keeps them tied.
+    files.tensors.push_back(WholeParameter(Concat(kAdapterPrefix, kHeadName), parameter));
+    whole.emplace("lm_head");
+    files.config["ensure_weight_tying"] = true;
   }
-  return {model,
-          kAdapterWeightsFile,
-          std::move(tensors),
-          kAdapterConfigFile,
-          AdapterJson(model, names),
-          form.origin};
+  if (!whole.empty()) files.config["modules_to_save"] = ShortTargets(modules, whole);
+  if (form.classifies()) {
+    files.config["task_type"] = "SEQ_CLS";
+    files.metadata[kClassesKey] = NamesByNumber(form.origin->classes).dump();
+  }
+  return files;
 }
 
 }  // namespace contraflow::detail

@@ -8,9 +8,11 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "contraflow/io/gguf/config_reader.h"
 #include "contraflow/io/gguf/weights.h"
+#include "contraflow/io/model_folder/classes.h"
 #include "contraflow/io/model_folder/config_reader.h"
 #include "contraflow/io/model_folder/tensor_names.h"
 #include "contraflow/io/model_folder/text_files.h"
@@ -42,9 +44,16 @@ class StoredModel {
       : path_(path),
         gguf_(IsGguf(path) ? std::make_unique<GgufFile>(path) : nullptr),
         description_(gguf_ ? DescribeGguf(*gguf_) : ReadDescription(path, rules)),
-        weights_(gguf_ ? WeightFiles() : WeightFiles(path)) {}
+        weights_(gguf_ ? WeightFiles() : WeightFiles(path)) {
+    if (!weights_.Has(kStoredClassHead)) return;
+    const JsonView config(description_.json, config_path().string());
+    RequireOneClassForEachText(config);
+    classes_ = ClassNames(config["id2label"], weights_.ShapeOf(kStoredClassHead));
+    description_.config.tied_head = true;  // it has no head for tokens
+  }
 
   const ModelDescription& description() const { return description_; }
+  const std::vector<std::string>& classes() const { return classes_; }  // of a classifier
   std::filesystem::path config_path() const { return gguf_ ? path_ : path_ / kConfigFile; }
   bool has_weights() const { return gguf_ || weights_.present(); }
 
@@ -111,6 +120,7 @@ class StoredModel {
   std::unique_ptr<GgufFile> gguf_;
   ModelDescription description_;
   WeightFiles weights_;
+  std::vector<std::string> classes_;
   TensorSource head_;
 };
 

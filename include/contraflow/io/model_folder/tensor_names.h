@@ -22,6 +22,10 @@ inline constexpr std::string_view kLoraASuffix = ".lora_A.weight";
 inline constexpr std::string_view kLoraBSuffix = ".lora_B.weight";
 inline constexpr std::string_view kAdapterPrefix = "base_model.model.";
 
+// A classifier's head. Our name is longer, since users may have parameters of the stored one.
+inline constexpr std::string_view kClassHeadName = "sequence_classifier.score.weight";
+inline constexpr std::string_view kStoredClassHead = "score.weight";
+
 enum class ParameterOwner : uint8_t { kBase, kAdapter, kUser };
 
 // A model with names and shapes but no memory.
@@ -37,6 +41,7 @@ class ParameterOwners {
       : outline_(Outline(model.config(), model.options())) {}
 
   ParameterOwner operator()(std::string_view name) const {
+    if (name == kClassHeadName) return ParameterOwner::kBase;
     if (outline_.parameters().Find(name) == nullptr) return ParameterOwner::kUser;
     const bool adapts = name.ends_with(kLoraASuffix) || name.ends_with(kLoraBSuffix);
     return adapts ? ParameterOwner::kAdapter : ParameterOwner::kBase;
@@ -101,6 +106,13 @@ class TensorNames {
             {parameter.rows(), parameter.cols()}};
   }
 
+  // Of a base's parameter that an adapter holds whole.
+  StoredForm CopyInAdapter(const Parameter& parameter) const {
+    StoredForm form = InCheckpoint(parameter);
+    form.name = InAdapter(parameter).name;
+    return form;
+  }
+
   bool Transposed(std::string_view layer) const {
     return Rename(layer).second == TensorLayout::kTransposed;
   }
@@ -112,6 +124,7 @@ class TensorNames {
 
  private:
   std::pair<std::string, TensorLayout> Rename(std::string_view ours) const {
+    if (ours == kClassHeadName) return {std::string(kStoredClassHead), TensorLayout::kPlain};
     constexpr std::string_view kLayers = "layers.";
     std::string name(prefixed_ && !ours.starts_with("lm_head") ? family_->prefix : "");
     if (ours.starts_with(kLayers)) {

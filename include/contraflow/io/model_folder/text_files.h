@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -25,12 +27,14 @@ namespace contraflow::detail {
 inline constexpr std::string_view kTokenizerFile = "tokenizer.json";
 inline constexpr std::string_view kTokenizerConfigFile = "tokenizer_config.json";
 inline constexpr std::string_view kSpecialTokensFile = "special_tokens_map.json";
+inline constexpr std::string_view kTemplateFile = "chat_template.jinja";
+inline constexpr std::string_view kOlderTemplateFile = "chat_template.json";
 inline constexpr std::string_view kTemplateFolder = "additional_chat_templates";
 
 inline constexpr std::array<std::string_view, 10> kTextFileNames = {
-    kTokenizerFile,       kTokenizerConfigFile, "tokenizer.model",   "vocab.json",
-    "merges.txt",         kSpecialTokensFile,   "added_tokens.json", "chat_template.jinja",
-    "chat_template.json", kGenerationFile};
+    kTokenizerFile,     kTokenizerConfigFile, "tokenizer.model",   "vocab.json",
+    "merges.txt",       kSpecialTokensFile,   "added_tokens.json", kTemplateFile,
+    kOlderTemplateFile, kGenerationFile};
 
 // `name` is a path within a folder.
 inline bool IsTextFileName(std::string_view name) {
@@ -60,6 +64,8 @@ inline Json TextFileOfGguf(const GgufHeader& header, std::string_view name) {
   if (name == kTokenizerFile) return reader.Tokenizer();
   return name == kTokenizerConfigFile ? reader.Settings() : reader.Generation();
 }
+
+using FileContents = std::map<std::string, std::string, std::less<>>;  // by name
 
 class TextFiles {
  public:
@@ -96,14 +102,24 @@ class TextFiles {
            Find(name) == model_ / name;
   }
 
-  bool Has(std::string_view name) const { return InGguf(name) || FileExists(Find(name)); }
+  // Gives a file other contents, in memory alone.
+  void Change(std::string_view name, std::string text) {
+    changed_[std::string(name)] = std::move(text);
+  }
+  const FileContents& changed() const { return changed_; }
+
+  bool Has(std::string_view name) const {
+    return changed_.contains(name) || InGguf(name) || FileExists(Find(name));
+  }
 
   // Null if there is no such file.
   Json Read(std::string_view name, size_t max_bytes = kMaxJsonBytes) const {
+    if (const auto text = changed_.find(name); text != changed_.end())
+      return ParseJson(text->second, Find(name).string());
     return InGguf(name) ? TextFileOfGguf(*gguf_, name) : ReadOptionalJson(Find(name), max_bytes);
   }
 
-  // All that it has.
+  // All that it had before any change.
   NameSet Names() const {
     NameSet names;
     for (const std::string_view name : kTextFilesOfGguf) {
@@ -118,11 +134,11 @@ class TextFiles {
     return names;
   }
 
- private:
   static bool IsTemplate(std::string_view name) {
     return name.find("chat_template") != std::string_view::npos;
   }
 
+ private:
   bool AdapterHasTemplate() const {
     return std::ranges::any_of(TextFilesIn(adapter_), IsTemplate) ||
            ReadOptionalJson(adapter_ / kTokenizerConfigFile).contains("chat_template");
@@ -132,6 +148,7 @@ class TextFiles {
   io::Rules rules_;
   std::filesystem::path adapter_;
   std::shared_ptr<const GgufHeader> gguf_;
+  FileContents changed_;
 };
 
 }  // namespace contraflow::detail

@@ -13,6 +13,7 @@
 #include <span>
 #include <vector>
 
+#include "contraflow/io/memory.h"
 #include "contraflow/io/model_folder/mapped_weights.h"
 #include "contraflow/io/output_file.h"
 
@@ -63,6 +64,7 @@ inline void LendRandomWeights(AnyModel& model) {
     }
   }
   if (!file) return;
+  ReturnFreedMemory();  // or what passed through would count as the run's
   file->Commit();
   MapFrozenWeights(model, in_file);
   std::filesystem::remove(file->path());

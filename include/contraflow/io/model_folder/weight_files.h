@@ -129,6 +129,11 @@ class WeightFiles {
   bool present() const { return !path_.empty(); }
   bool Has(std::string_view name) const { return file_of_.contains(name); }
 
+  // Of a tensor that it has.
+  const TensorShape& ShapeOf(std::string_view name) const {
+    return file_of_.find(name)->second->tensors().find(name)->second.shape;
+  }
+
   // Whether the names begin with the family's prefix; so they do if there are none.
   bool Prefixed(const Family& family) const {
     const auto next = file_of_.lower_bound(family.prefix);

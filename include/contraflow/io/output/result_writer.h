@@ -69,11 +69,10 @@ inline void WriteResult(SavedFiles files, const Replacing& replacing, OutputFold
   }
   for (const auto& [name, text] : carried) out.Add(name).Write(text);
   WriteUserParameters(files.model, out);
-  TensorMetadata metadata = {{"format", "pt"}};
   if (is_adapter && !carried.empty()) {
-    metadata[kCarriesTokenizerMark.key] = kCarriesTokenizerMark.value;
+    files.metadata[kCarriesTokenizerMark.key] = kCarriesTokenizerMark.value;
   }
-  WriteSafetensors(out.Add(files.weights_name), std::move(files.tensors), metadata);
+  WriteSafetensors(out.Add(files.weights_name), std::move(files.tensors), files.metadata);
   // Last, since a config without weights would pass for a model that starts at random.
   out.Add(files.config_name).Write(JsonText(files.config));
   out.Commit();

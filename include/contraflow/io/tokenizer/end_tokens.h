@@ -22,7 +22,7 @@ inline std::vector<Token> NamedEndToken(const TextFiles& files, const Pipeline& 
   const Json older =
       files.rules() != io::Rules::kVersion1 ? files.Read(kSpecialTokensFile) : Json();
   const std::string text =
-      EndTokenText(JsonView(json, path.string()), JsonView(older, older_path.string()));
+      SpecialTokenText({json, path.string()}, {older, older_path.string()}, "eos_token");
   if (text.empty()) return {};
   Encoder encoder(pipeline, path.string());
   encoder.Finish(text);

@@ -67,9 +67,7 @@ class Framing {
 
   bool IsBlank(Token id) const {
     if (static_cast<size_t>(id) >= pipeline_.entries.size()) return false;
-    const std::string bytes =
-        pipeline_.decoding.Bytes(pipeline_.entries[static_cast<size_t>(id)].text, false);
-    return bytes.find_first_not_of(" \t\r\n") == std::string::npos;
+    return pipeline_.Bytes(id).find_first_not_of(" \t\r\n") == std::string::npos;
   }
 
   const Pipeline& pipeline_;

@@ -18,6 +18,8 @@
 
 namespace contraflow::detail {
 
+class TextFiles;
+
 struct Pipeline {
   struct Entry {
     std::string text;  // as the vocabulary spells it; empty for an unused id
@@ -33,8 +35,15 @@ struct Pipeline {
     std::map<Token, std::string> added;  // as they are written in a text
   };
 
+  // What a token stands for within a text.
+  std::string Bytes(Token id) const {
+    const auto index = static_cast<size_t>(id);
+    return index < entries.size() ? decoding.Bytes(entries[index].text, /*is_first=*/false) : "";
+  }
+
   std::string source;
-  bool reads_bytes = false;  // and so takes text that is not UTF-8
+  std::shared_ptr<const TextFiles> files;  // for the chat template
+  bool reads_bytes = false;                // and so takes text that is not UTF-8
   std::vector<StageMaker> stages;
   Recipe recipe;
   std::vector<Token> opening;  // what the post-processor puts around a text

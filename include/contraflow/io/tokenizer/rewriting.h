@@ -29,6 +29,13 @@ inline std::string ReplaceAll(std::string_view text, std::string_view from, std:
   return result.append(text);
 }
 
+// With LF for each line ending.
+inline std::string WithUnixLines(std::string_view text) {
+  std::string result = ReplaceAll(text, "\r\n", "\n");
+  std::ranges::replace(result, '\r', '\n');
+  return result;
+}
+
 class ReplaceStage final : public Stage {
  public:
   ReplaceStage(Links links, std::string character, std::string replacement)

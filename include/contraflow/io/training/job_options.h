@@ -4,15 +4,19 @@
 #ifndef CONTRAFLOW_IO_TRAINING_JOB_OPTIONS_H_
 #define CONTRAFLOW_IO_TRAINING_JOB_OPTIONS_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "contraflow/io/dataset/data_options.h"
 #include "contraflow/io/load_options.h"
+#include "contraflow/io/metrics.h"
 #include "contraflow/model/options.h"
 #include "contraflow/train/trainer.h"
 
@@ -58,7 +62,38 @@ struct JobOptions {
   std::vector<std::filesystem::path> more_validation_data = {};
   bool append_end_token = false;  // as in DataOptions
   FrozenWeights frozen = {};      // mapped, unless it says otherwise
+
+  ObjectiveKind objective = ObjectiveKind::kNextToken;
+  float beta = 0.1f;                   // of DPO
+  std::filesystem::path teacher = {};  // for distillation, as is the temperature
+  float temperature = 1;
+
+  std::map<std::string, std::string> columns = {};  // as in DataOptions
+  ChatOptions chat = {};
+  TokenizerChanges tokenizer = {};                // they are saved with the result
+  std::vector<std::string> modules_to_save = {};  // as in LoadOptions
+  std::optional<double> warmup_share = {};        // of the run, in place of `warmup`
+
+  std::optional<double> validation_share = {};  // drawn by the seed, in place of the last tenth
+  bool validates_answers = false;               // each validation also finds "exact_match"
+  bool keep_best = false;    // the result is the model of the best validation, and not the last
+  std::string best_by = {};  // the name of a figure; empty: the loss
+  uint64_t patience = 0;  // the run ends after this many validations that are no better; 0: never
 };
+
+inline DataOptions DataOptionsOf(const JobOptions& job, Rules rules = kLatestRules) {
+  return {.tokenizer = {job.adapter, rules, job.tokenizer},
+          .append_end_token = job.append_end_token,
+          .columns = job.columns,
+          .chat = job.chat,
+          .objective = job.objective,
+          .keeps_questions = job.validates_answers};
+}
+
+// The length into which text is cut unless one is given.
+inline size_t DefaultLength(const Config& config) {
+  return std::min<size_t>(config.max_positions, 512);
+}
 
 // What a run reads of its training or validation data.
 struct DataSummary {
@@ -102,6 +137,8 @@ struct JobCallbacks {
   std::function<void(const StepReport&)> on_step = {};
   std::function<void(uint64_t done, uint64_t batches)> on_validation_batch = {};
   std::function<void(const InitialLoss&)> on_initial_loss = {};  // unless the run is resumed
+  std::function<void(const Validation&)> on_validation = {};     // before that step's on_step
+  std::function<void(uint64_t done, uint64_t batches)> on_reference_batch = {};  // of DPO
 };
 
 struct JobResult {
@@ -115,6 +152,11 @@ struct JobResult {
   bool stopped = false;  // before the end of its steps, or of its last validation
   bool saved =
       false;  // by rank 0, unless a stop before the first step has spared an earlier result
+
+  // Known to rank 0, and of the weights that were saved.
+  Figures validation_figures = {};
+  std::optional<uint64_t> best_step = {};  // with `keep_best`
+  bool out_of_patience = false;            // which is a proper end, and no stop
 };
 
 }  // namespace contraflow::io

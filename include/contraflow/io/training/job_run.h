@@ -8,12 +8,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "contraflow/core/error.h"
-#include "contraflow/io/training/job_data.h"
+#include "contraflow/io/training/best_validation.h"
 #include "contraflow/io/training/job_options.h"
 #include "contraflow/io/training/run_folder.h"
 #include "contraflow/train/trainer.h"
@@ -37,21 +39,34 @@ std::optional<std::string> FailureOf(const Action& action) {
 
 class JobRun {
  public:
-  // Only rank 0 has a `folder`.
-  JobRun(Trainer& trainer, JobData& data, RunFolder* folder, const io::JobOptions& options,
-         const io::JobCallbacks& callbacks)
-      : trainer_(trainer), data_(data), folder_(folder), options_(options), callbacks_(callbacks) {}
+  // For a run that does not validate on its way, so that it is not kept from starting.
+  static constexpr uint64_t kBatchesOfAnEstimate = 16;
+  static constexpr uint64_t kBatchesOfATrial = 3;
+
+  // Only rank 0 has a `folder`. All ranks call `find_figures` after each validation.
+  JobRun(Trainer& trainer, std::function<io::Figures()> find_figures, RunFolder* folder,
+         const io::JobOptions& options, const io::JobCallbacks& callbacks)
+      : trainer_(trainer),
+        find_figures_(std::move(find_figures)),
+        folder_(folder),
+        options_(options),
+        callbacks_(callbacks),
+        validations_(options.best_by) {}
 
   io::JobResult Run() {
     result_.resumed_from_step = trainer_.step();
     if (trainer_.step() == 0) {
       MeasureBeforeTraining();
     } else {
+      RecallValidations();
       CatchUpOnValidation();
     }
     trainer_.Run([&](const StepReport& report) { Record(report); });
     result_.step = trainer_.step();
-    result_.stopped = !trainer_.finished() || (data_.validation && !result_.validation_loss);
+    result_.out_of_patience =
+        SumOverRanks(options_.communicator, IsOutOfPatience() ? 1 : 0) != 0 && !trainer_.finished();
+    result_.stopped = !result_.out_of_patience &&
+                      (!trainer_.finished() || (held_out() != nullptr && !result_.validation_loss));
     result_.tokens_per_second = seconds_ > 0 ? tokens_ / seconds_ : 0;
     RefuseDivergedWeights();
     // A run that is stopped this early has most likely been given the wrong folder.
@@ -62,26 +77,51 @@ class JobRun {
   }
 
  private:
-  // For a run that does not validate on its way, so that it is not kept from starting.
-  static constexpr uint64_t kBatchesOfAnEstimate = 16;
-  static constexpr uint64_t kBatchesOfATrial = 3;
-
   const TrainerOptions& training() const { return trainer_.options(); }
+  Objective* held_out() const { return training().validation_objective; }
 
   void MeasureBeforeTraining() {
     const bool scheduled = training().validate_every != 0 || trainer_.finished();
-    BatchSource& data =
-        data_.validation ? static_cast<BatchSource&>(*data_.validation) : data_.training;
+    const bool is_held_out = held_out() != nullptr;
+    Objective& data = is_held_out ? *held_out() : trainer_.objective();
     uint64_t all = data.batches_per_epoch();
     if (training().validation_batches != 0) all = std::min(all, training().validation_batches);
-    const bool held_out = data_.validation.has_value();
-    const uint64_t batches = scheduled && held_out ? all : std::min(all, kBatchesOfAnEstimate);
+    const uint64_t batches = scheduled && is_held_out ? all : std::min(all, kBatchesOfAnEstimate);
     const std::optional<Loss> loss = trainer_.Evaluate(data, batches);
     if (!loss) return;
     result_.initial_loss = {
-        .loss = *loss, .held_out = held_out, .whole = held_out && batches == all};
+        .loss = *loss, .held_out = is_held_out, .whole = is_held_out && batches == all};
     if (callbacks_.on_initial_loss) callbacks_.on_initial_loss(*result_.initial_loss);
-    if (scheduled) Record({.validation = held_out ? loss : std::nullopt});
+    if (scheduled) Record({.validation = is_held_out ? loss : std::nullopt});
+  }
+
+  bool IsOutOfPatience() const {
+    return options_.patience != 0 && validations_.since_best() >= options_.patience;
+  }
+
+  bool KeepsAnEarlierModel() const { return options_.keep_best && validations_.best(); }
+
+  // A kill may have come between the checkpoint of the best step and its model.
+  void RecallValidations() {
+    if (folder_ == nullptr) return;
+    for (const io::Validation& validation : folder_->metrics().kept_validations())
+      validations_.Add(validation);
+    if (KeepsAnEarlierModel() && validations_.best()->step == trainer_.step()) SaveBest();
+    if (IsOutOfPatience()) trainer_.RequestStop();
+  }
+
+  // The checkpoint goes first, so that the model in the folder is never ahead of it.
+  void SaveBest() {
+    WriteOrTryCheckpoint([&] {
+      if (options_.save_every != 0 || options_.resume) folder_->SaveCheckpoint();
+      folder_->SaveResult();
+    });
+  }
+
+  // Once it is in the records.
+  void Judge(const io::Validation& validation) {
+    if (validations_.Add(validation) && options_.keep_best) SaveBest();
+    if (IsOutOfPatience()) trainer_.RequestStop();
   }
 
   // A stop may have cut short the validation of the step that the run resumes from.
@@ -94,7 +134,10 @@ class JobRun {
     const std::optional<Loss> loss = trainer_.Validate();
     if (!loss) return;
     result_.validation_loss = loss->mean();
-    if (lacking) folder_->metrics().AddValidation(*loss);
+    const io::Figures figures = find_figures_();
+    if (!lacking) return;
+    folder_->metrics().AddValidation(*loss, figures);
+    Judge({trainer_.step(), loss->mean(), figures});
   }
 
   void Record(const StepReport& report) {
@@ -105,14 +148,20 @@ class JobRun {
         report.update.outcome == StepOutcome::kNotFinite ? not_finite_in_a_row_ + 1 : 0;
     tokens_ += static_cast<double>(report.tokens);
     seconds_ += report.seconds;
-    if (folder_ != nullptr) WriteOrTryCheckpoint([&] { WriteRecords(report); });
+    const io::Figures figures = report.validation ? find_figures_() : io::Figures();
+    if (folder_ != nullptr) WriteOrTryCheckpoint([&] { WriteRecords(report, figures); });
+    if (report.validation) {
+      const io::Validation validation = {report.step, report.validation->mean(), figures};
+      if (folder_ != nullptr) Judge(validation);
+      if (callbacks_.on_validation) callbacks_.on_validation(validation);
+    }
     if (callbacks_.on_step) callbacks_.on_step(report);
   }
 
-  void WriteRecords(const StepReport& report) {
+  void WriteRecords(const StepReport& report, const io::Figures& figures) {
     // A finite gradient shows that the weights from which this step started are sound.
     if (not_finite_in_a_row_ == 0) folder_->ConfirmCheckpoint();
-    folder_->metrics().Add(report);
+    folder_->metrics().Add(report, figures);
     if (report.step == 0 || trainer_.finished()) return;
     const bool due = options_.save_every != 0 && report.step % options_.save_every == 0;
     if (due) folder_->DraftCheckpoint();
@@ -163,9 +212,15 @@ class JobRun {
     WriteOrTryCheckpoint([&] {
       if (options_.save_every != 0 || options_.resume || result_.stopped) folder_->SaveCheckpoint();
       folder_->DrawChart();
-      folder_->SaveResult();
+      if (!KeepsAnEarlierModel()) folder_->SaveResult();
     });
     result_.saved = true;
+    const std::optional<io::Validation>& saved =
+        KeepsAnEarlierModel() ? validations_.best() : validations_.latest();
+    if (KeepsAnEarlierModel()) result_.best_step = saved->step;
+    if (!saved || (!KeepsAnEarlierModel() && saved->step != trainer_.step())) return;
+    result_.validation_loss = saved->loss;
+    result_.validation_figures = saved->figures;
   }
 
   template <class Action>
@@ -179,10 +234,11 @@ class JobRun {
   }
 
   Trainer& trainer_;
-  JobData& data_;
+  std::function<io::Figures()> find_figures_;
   RunFolder* folder_;
   const io::JobOptions& options_;
   const io::JobCallbacks& callbacks_;
+  BestValidation validations_;
   io::JobResult result_;
   uint64_t not_finite_in_a_row_ = 0;
   double tokens_ = 0;

@@ -29,10 +29,11 @@ namespace contraflow::detail {
 class RunFolder {
  public:
   // Resumes or starts afresh. Files change only once nothing more can be refused.
-  RunFolder(Destination destination, Trainer& trainer, io::Rules rules,
-            const std::map<std::string, std::string>& settings)
+  RunFolder(Destination destination, Trainer& trainer, const AnyModel& model, io::Rules rules,
+            const std::map<std::string, std::string>& settings, std::vector<std::string> figures)
       : destination_(std::move(destination)),
         trainer_(trainer),
+        model_(model),
         checkpoint_(trainer, path(kCheckpointFile), settings) {
     MakeFolder(destination_.path);
     lock_.emplace(destination_.path);
@@ -47,7 +48,8 @@ class RunFolder {
     } else if (destination_.overwrite && HoldsEarlierRun()) {
       for (const std::string_view name : kRecordNames) earlier_records_.Add(path(name));
     }
-    metrics_.emplace(path(kMetricsFile), trainer.options().steps, trainer.step());
+    metrics_.emplace(path(kMetricsFile), trainer.options().steps, trainer.step(),
+                     std::move(figures));
   }
 
   // Those of Checkpoint::Restore.
@@ -84,9 +86,8 @@ class RunFolder {
   bool overwrites() const { return !earlier_records_.empty(); }
 
   void SaveResult() {
-    const AnyModel& model = trainer_.model();
-    const bool adapter = model.options().lora.rank != 0;
-    if (!resumed_) destination_.CheckStillFree();
+    const bool adapter = model_.options().lora.rank != 0;
+    if (!resumed_ && !has_result_) destination_.CheckStillFree();
     OutputFolder out(destination_.path);
     Replacing replacing = {.old_files = ResultFiles(out.path()),
                            .backs_up = !destination_.overwrite};
@@ -95,7 +96,8 @@ class RunFolder {
     } else if (destination_.SparesOtherKind(adapter)) {
       std::erase_if(replacing.old_files, IsAdapterName);
     }
-    WriteResult(adapter ? AdapterFiles(model) : ModelFiles(model, {}), replacing, out);
+    WriteResult(adapter ? AdapterFiles(model_) : ModelFiles(model_, {}), replacing, out);
+    has_result_ = true;
     DiscardEarlierRecords();
   }
 
@@ -130,6 +132,7 @@ class RunFolder {
 
   Destination destination_;
   Trainer& trainer_;
+  const AnyModel& model_;
   io::Checkpoint checkpoint_;
   std::optional<FolderLock> lock_;
   SetAside earlier_records_;  // they return if this run fails before it has saved anything
@@ -138,6 +141,7 @@ class RunFolder {
   std::optional<uint64_t> draft_step_;
   std::optional<uint64_t> saved_step_;
   bool resumed_ = false;
+  bool has_result_ = false;
   std::vector<std::string> changes_;
 };
 

@@ -59,6 +59,7 @@ inline SettingMap DescribeRun(Trainer& trainer, const std::map<std::string, std:
       {"seed", ExactText(options.seed)},
       {"lr", ExactText(schedule.peak)},
       {"warmup", schedule.warmup ? ExactText(*schedule.warmup) : "automatic"},
+      {"warmup_share", schedule.warmup_share ? ExactText(*schedule.warmup_share) : "absent"},
       {"final_lr_share", ExactText(schedule.final_share)},
       {"optimizer", optimizer.kind == OptimizerKind::kAdamW ? "adamw" : "sgd"},
       {"momentum", ExactText(optimizer.momentum)},

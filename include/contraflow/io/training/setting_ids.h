@@ -30,6 +30,11 @@ struct Setting {
 // Threads and recomputation are not among them, since they change no bit.
 inline constexpr Setting kSettings[] = {
     {"data", "training data"},
+    {"objective", "objective", SettingKind::kFixed, "sft"},
+    {"teacher", "teacher"},
+    {"chat_time", "time that the chat template is given"},
+    {"val_generate", "val-generate", SettingKind::kFixed, "off"},
+    {"keep_best", "keep-best (and best-by)", SettingKind::kFixed, "off"},
     {"batch", "batch"},
     {"seq", "seq"},
     {"append_eos", "append-eos", SettingKind::kFixed, "off"},
@@ -37,6 +42,7 @@ inline constexpr Setting kSettings[] = {
     {"seed", "seed"},
     {"lr", "learning rate (lr)"},
     {"warmup", "warmup"},
+    {"warmup_share", "warmup-share"},
     {"final_lr_share", "final-lr-share"},
     {"optimizer", "optimizer"},
     {"momentum", "momentum"},
