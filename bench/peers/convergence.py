@@ -48,7 +48,7 @@ def recipes(arguments: argparse.Namespace) -> dict[str, list[list[object]]]:
     nano = ["--model", ROOT / "bench/workloads/gemma-nano", *text]
     nano += shlex.split("--steps 2000 --batch 12 --seq 64 --lr 1e-3")
     lora = ["--model", arguments.instruct, "--data", ROOT / "examples/data/incidents.jsonl"]
-    lora += shlex.split("--lora-rank 8 --batch 1 --seq 256 --steps 40 --eval-every 10")
+    lora += shlex.split("--lora-rank 16 --batch 1 --seq 256 --epochs 4 --eval-every 20")
     full = ["--model", arguments.base, *text]
     full += shlex.split("--steps 300 --batch 1 --seq 256 --eval-every 50 --val-batches 16")
     return {

@@ -13,14 +13,15 @@ namespace {
 
 constexpr Token kVocabSize = 256;
 
-void CheckBatches(BatchSource&& source) {
+// Targets lie below `targets`.
+void CheckBatches(BatchSource&& source, Token targets) {
   Batch batch;
   for (uint64_t index = 0; index <= source.batches_per_epoch(); ++index) {
     source.Fill(index, batch);
     if (batch.size() == 0 || batch.size() > source.limits().tokens) std::abort();
     for (size_t i = 0; i < batch.size(); ++i) {
       const Token target = batch.targets()[i];
-      if (batch.tokens()[i] < 0 || batch.tokens()[i] >= kVocabSize || target >= kVocabSize ||
+      if (batch.tokens()[i] < 0 || batch.tokens()[i] >= kVocabSize || target >= targets ||
           (target < 0 && target != kIgnore)) {
         std::abort();
       }
@@ -28,16 +29,20 @@ void CheckBatches(BatchSource&& source) {
   }
 }
 
-void Check(std::string_view contents, const char* name) {
+void Check(std::string_view contents, const char* name, io::ObjectiveKind objective) {
   static const fuzz::ScratchFolder folder;
-  static const io::Tokenizer tokenizer = io::LoadTokenizer(
-      folder.Write("config.json", R"({"eos_token_id": 2})").parent_path(), kVocabSize);
+  folder.Write("config.json", R"({"eos_token_id": 2})");
+  folder.Write("chat_template.jinja",
+               "{% for m in messages %}{{ m.role ~ m.content }}\2{% endfor %}");
+  const io::DataOptions options = {.objective = objective, .keeps_questions = true};
   fuzz::Succeeds([&] {
-    const io::DataSplit split =
-        io::HoldOut(io::LoadDataset(folder.Write(name, contents), tokenizer));
+    const io::DataSplit split = io::HoldOut(
+        io::LoadDataFiles({folder.Write(name, contents)}, folder.path(), kVocabSize, options));
     const io::BatchShape shape = {1 + contents.size() % 3, 1 + contents.size() % 17};
-    CheckBatches(io::ShuffledBatches(split.training, shape, contents.size()));
-    CheckBatches(io::SequentialBatches(split.validation.value_or(split.training), shape));
+    const size_t classes = split.training.classes().size();
+    const Token targets = classes != 0 ? static_cast<Token>(classes) : kVocabSize;
+    CheckBatches(io::ShuffledBatches(split.training, shape, contents.size()), targets);
+    CheckBatches(io::SequentialBatches(split.validation.value_or(split.training), shape), targets);
   });
 }
 
@@ -45,8 +50,11 @@ void Check(std::string_view contents, const char* name) {
 }  // namespace contraflow
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  for (const char* name : {"data.jsonl", "data.txt"}) {
-    contraflow::Check({reinterpret_cast<const char*>(data), size}, name);
+  using contraflow::io::ObjectiveKind;
+  for (const char* name : {"data.jsonl", "data.csv", "data.txt"}) {
+    for (const auto objective :
+         {ObjectiveKind::kNextToken, ObjectiveKind::kDpo, ObjectiveKind::kClassify})
+      contraflow::Check({reinterpret_cast<const char*>(data), size}, name, objective);
   }
   return 0;
 }

@@ -71,7 +71,7 @@ def test_the_best_model_is_kept_and_the_run_ends_without_patience(model, lora, t
     contraflow(*train, "--steps", step, "--out", tmp_path / "plain")
     weights = "adapter_model.safetensors" if lora else "model.safetensors"
     assert contents(tmp_path / "whole")[weights] == contents(tmp_path / "plain")[weights]
-    for steps in (step, step + 2, 200, 200):
+    for steps in (step, step + 2, step + 6, step + 6, 200):
         resumed = contraflow(*best, tmp_path / "parts", "--steps", steps, "--resume")
         assert (resumed["best_step"], resumed["val_loss"]) == (step, losses[step])
     assert_same_result(tmp_path / "parts", tmp_path / "whole")

@@ -230,16 +230,20 @@ def test_a_model_without_a_template_takes_alpaca_and_refuses_messages(tmp_path):
     [
         "a \n  {% if 1 %}\nb\r\n  {#- c #}\n {%+ endif -%}  \n d {{- ' e' }}\n {{ 'f' }}\n\n",
         "{{ 7 // -2, -7 % 3, 2 ** 3, 1 / 4, -1 ** 2, 1e16, 1e-5, 1 < 2 < 2, 'ab' * 2 ~ none }}",
-        r"""{{ ["it's", 'é\n\x00\u200b', (1,), {'a': {1: True}}] }}{{ '\d' "😀" | tojson(true) }}""",
+        r"""{{ ["it's", 'é\n\x00\u200b', (1,), {'a': {1: True}}] }}"""
+        r"""{{ '\101' "😀" | tojson(true) }}""",
         "{{ {'b': [], 'a': [1, {}]} | tojson(indent=2, sort_keys=true) }}{{ '<' + '>' | safe }}",
-        "{{ 'añb'[::-1], 'añb'[1:], 'añb'[-2], ' a  b '.split(), 'a,b,c'.split(',', 1), 'añb'.find('b') }}",
+        "{{ 'añb'[::-1], 'añb'[1:], 'añb'[-2] }}"
+        "{{ ' a  b '.split(), 'a,b,c'.split(',', 1), 'añb'.find('b') }}",
         "{% set x = 1 %}{% for i in range(5) if i is odd %}{% set x = x + i %}{{ x, loop.last }}"
         "{% else %}no{% endfor %}{{ x }}{% for a, b in [] %}{% else %}none{% endfor %}",
         "{% macro f(n, s='-') %}{% if n %}{{ s }}{{ f(n - 1, s=s ~ n) }}{% endif %}{% endmacro %}"
         "{% set t %}{{ f(3) }}{% endset %}{{ t | upper | indent(2, true) }}{{ 'a\n\nb' | indent }}",
         "{{ messages | selectattr('role', 'in', ['user']) | map(attribute='content') | join('|') }}"
-        "{{ ['b', 'A', 'a'] | unique | sort(reverse=true) }}{{ [] | select | default('x', true) is string }}",
-        "{{ nothing | length, nothing is iterable, {}.items is defined, '3.7' | int, 'x' | float }}",
+        "{{ ['b', 'A', 'a'] | unique | sort(reverse=true) }}"
+        "{{ [] | select | default('x', true) is string }}",
+        "{{ nothing | length, nothing is iterable, {}.items is defined }}"
+        "{{ '3.7' | int, 'x' | float }}",
     ],
 )
 def test_the_language_is_jinja(model, tokenizer, text):

@@ -279,7 +279,7 @@ def test_a_model_that_is_no_folder_is_told_what_it_needs(model, tmp_path):
 def test_the_help_and_the_manual_have_the_same_flags_and_defaults():
     manual = (EXAMPLE_DATA.parents[1] / "docs" / "trainer.md").read_text()
     tables = manual[manual.index("| Command | Does") : manual.index("## What `train` shows")]
-    commands = ("train", "eval", "grad", "generate", "merge", "export", "bench")
+    commands = re.findall(r"^\| `(\w+) --model", tables, re.MULTILINE)
     helps = {name: " ".join(run(name, "--help").stdout.split()) for name in commands}
     flag = r"--[a-z][a-z0-9-]+"
     assert set(re.findall(flag, " ".join(helps.values()))) - {"--help"} == set(

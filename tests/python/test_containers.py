@@ -47,6 +47,7 @@ CONTAINERS = {
     "flat.json": json.dumps(RECORDS, indent=0),
     "jq.jsonl": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "lines.jsonl.gz": LINES,
+    "joined.jsonl": LINES.replace("\n", "\n\ufeff"),
     "capitals.jsonl": LINES.replace('"prompt"', '"Prompt"').replace('"completion"', '"COMPLETION"'),
     "plain.csv": table(),
     "excel.CSV": "\ufeffsep=;\r\n" + table((" Prompt", "COMPLETION "), delimiter=";") + ";\r\n\r\n",
@@ -71,6 +72,9 @@ def test_columns_are_mapped_and_folders_are_read_in_order(model, expected, tmp_p
         write(folder / name, "not data")
     flags = ("--columns", "prompt=Q,completion=prompt", *WHOLE)
     assert lines_of("tokenize", model, folder, *flags) == expected * 2
+    assert '"Q" is no name' in refusal(
+        "tokenize", "--model", model, "--data", folder, "--columns", "Q=prompt"
+    )
     assert (
         "not read: notes.txt\n"
         in run("tokenize", "--model", model, "--data", folder, *flags).stderr
@@ -173,3 +177,25 @@ batch = 7
         "x",
     )
     assert (wrong.returncode, "--recompile" in wrong.stderr) == (2, True)
+
+
+def test_a_space_after_each_separator_is_no_part_of_a_cell(model, tmp_path):
+    data = write(tmp_path / "typed.csv", 'prompt, completion\n a,  b\nc, "d"\n')
+    records = [{"prompt": " a", "completion": " b"}, {"prompt": "c", "completion": "d"}]
+    assert lines_of("tokenize", model, data) == lines_of("tokenize", model, records)
+
+
+@pytest.mark.parametrize(
+    ("objective", "records", "message"),
+    [
+        ("sft", [{"messages": [{"role": "usr", "content": "a"}, *turns("b", "c")]}], 'role "usr"'),
+        ("classify", [{"text": "a", "label": x} for x in ("ok", "ok", "ok.")], '"ok." occurs only'),
+        ("dpo", [{"chosen": "a", "rejected": "b"}], 'there is no "prompt"'),
+    ],
+)
+def test_a_likely_slip_is_named(model, objective, records, message, tmp_path):
+    data = write_lines(tmp_path / "data.jsonl", *records)
+    assert (
+        message
+        in run("tokenize", "--model", model, "--data", data, "--objective", objective).stderr
+    )

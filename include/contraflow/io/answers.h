@@ -86,6 +86,7 @@ inline Questions LoadQuestions(const std::vector<std::filesystem::path>& paths,
         if (!exchange)
           record.RefuseForm(R"("prompt", "messages", "conversations" or "instruction")");
         reading.WarnOfKeysBut(record, exchange->keys);
+        if (exchange->chat) reading.WarnOfMessages(record, *exchange->chat);
         questions.list.push_back(
             detail::QuestionOf(std::move(*exchange), record.source(), reading));
       });

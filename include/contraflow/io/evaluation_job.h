@@ -51,6 +51,9 @@ class EvaluationJob {
     inputs_.ForgetTokenizer();
   }
 
+  EvaluationJob(const EvaluationJob&) = delete;
+  EvaluationJob& operator=(const EvaluationJob&) = delete;
+
   // Only its length, its warnings and what it says of the data are set.
   const JobPlan& plan() const { return plan_; }
 

@@ -124,7 +124,9 @@ class RenderedTurns {
     std::string_view shared = Within(gap);
     shared = shared.substr(0, CommonPrefix<std::string_view>(shared, closing));
     // What follows the closing marker may begin like the next turn's.
-    if (shared.size() < closing.size()) shared = shared.substr(0, shared.find_last_of(" \n"));
+    const size_t marker_end = shared.find_last_of("> \n");
+    if (shared.size() < closing.size() && marker_end != std::string_view::npos)
+      shared = shared.substr(0, marker_end + 1);
     return gap.begin + (shared.find_last_not_of(" \t\n") + 1);
   }
 

@@ -40,8 +40,10 @@ class ClassReader {
     const char* key = record.has("labels") && !record.has("label") ? "labels" : "label";
     if (!record.has(key)) record.RefuseForm(R"("text" and "label")");
     corpus_.Add(IdsToClassify(record, corpus_.vocab_size, reading_), 1);
-    const Label label = {static_cast<Token>(labels_.size()), record.source()};
-    corpus_.class_of.push_back(labels_.emplace(NameOf(record[key]), label).first->second.number);
+    const Label first = {static_cast<Token>(labels_.size()), record.source()};
+    Label& label = labels_.emplace(NameOf(record[key]), first).first->second;
+    ++label.count;
+    corpus_.class_of.push_back(label.number);
     Require(labels_.size() <= kMaxClasses, record.source(), ": the labels exceed the limit of ",
             kMaxClasses);
     corpus_.forms.insert("labelled text");
@@ -74,6 +76,7 @@ class ClassReader {
   struct Label {
     Token number;        // in the order in which they first occur
     std::string source;  // where that is
+    size_t count = 0;
   };
 
   // 1, 1.0 and "1" are one label, since a table cannot tell them apart.
@@ -107,6 +110,12 @@ class ClassReader {
     }
     Require(names.size() > 1, corpus_.source, ": every label is the same, so there is nothing ",
             "to tell apart");
+    const auto rare =
+        std::ranges::find(labels_, 1U, [](const auto& entry) { return entry.second.count; });
+    if (rare != labels_.end()) {
+      corpus_.warnings.push_back(Concat(rare->second.source, ": the label ", Quoted(rare->first),
+                                        " occurs only here; if it is a slip, correct it"));
+    }
     for (Token i = 0; largest && i <= *largest; ++i) corpus_.classes.push_back(Concat(i));
     if (largest) return;
     for (const auto& entry : names) corpus_.classes.push_back(entry.second);

@@ -11,6 +11,7 @@
 #include "contraflow/io/chat/conversation.h"
 #include "contraflow/io/dataset/record.h"
 #include "contraflow/io/jinja/from_json.h"
+#include "contraflow/io/jinja/strings.h"
 
 namespace contraflow::detail {
 
@@ -20,7 +21,7 @@ inline std::string UsualRole(const JsonView& given) {
       {"tool", "tool"},       {"human", "user"},      {"gpt", "assistant"},
       {"bot", "assistant"},   {"model", "assistant"}, {"chatgpt", "assistant"},
       {"observation", "tool"}};
-  std::string role = given.As<std::string>();
+  std::string role(jinja::Stripped(given.As<std::string>()));
   for (const auto& [spelling, usual] : kRoles) {
     if (Lowercase(role) == spelling) return usual;
   }

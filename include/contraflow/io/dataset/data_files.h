@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "contraflow/io/dataset/file_kind.h"
 #include "contraflow/io/dataset/json_records.h"
 #include "contraflow/io/dataset/table_records.h"
+#include "contraflow/io/dataset/unused_keys.h"
 
 namespace contraflow::detail {
 
@@ -76,10 +78,25 @@ inline Paths DataFilesOf(std::span<const std::filesystem::path> paths,
   return files;
 }
 
+// A misspelt name would hide its column in silence.
+inline void CheckColumns(const ColumnMap& columns) {
+  constexpr std::string_view kOthers[] = {"history", "documents", "chat_template_kwargs",
+                                          "prompt_ids", "rejected_ids"};
+  for (const auto& entry : columns) {
+    const auto is_in = [&](std::span<const std::string_view> keys) {
+      return std::ranges::count(keys, entry.first) != 0;
+    };
+    Require(is_in(kLeadingKeys) || is_in(kTextKeys) || is_in(kLossKeys) || is_in(kOthers),
+            "--columns: ", Quoted(entry.first),
+            " is no name that is read; ours goes first, as in prompt=question");
+  }
+}
+
 inline void ReadRecords(const std::filesystem::path& file, const ColumnMap& columns,
                         std::vector<std::string>& warnings, const RecordHandler& handle) {
   Require(KindOf(file) != FileKind::kText, file, ": this needs examples, not plain text; give a ",
           "file whose name ends in .jsonl, .json, .csv or .tsv");
+  CheckColumns(columns);
   bool any = false;
   const RecordHandler counted = [&](const Record& record) {
     any = true;

@@ -104,9 +104,7 @@ class ExampleReader {
                     "no end token closes the answer, so the model does not learn to stop "
                     "(--end-token names one)");
     }
-    for (size_t i = 0; i < chat.size(); ++i) {
-      if (chat.Field(i, "weight") != nullptr) reading_.WarnOfKey(record, "weight");
-    }
+    reading_.WarnOfMessages(record, chat);
   }
 
   // As in transformers, a token counts if any part of it lies in an answer.

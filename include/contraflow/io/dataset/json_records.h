@@ -50,7 +50,10 @@ class JsonRecords {
 
   void TakeBetween(char c) {
     if (c == '\n') taken_ = 0;
-    if (c == ' ' || c == '\t' || c == '\n' || (c == ',' && place_ == Place::kInList)) return;
+    // Files that were joined have byte order marks within.
+    if (c == ' ' || c == '\t' || c == '\n' || kByteOrderMark.find(c) != std::string_view::npos)
+      return;
+    if (c == ',' && place_ == Place::kInList) return;
     if (c == '[' && place_ == Place::kAtStart) {
       place_ = Place::kInList;
     } else if (c == ']' && place_ == Place::kInList) {

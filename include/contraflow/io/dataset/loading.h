@@ -129,7 +129,8 @@ inline io::Dataset ReadDataset(std::span<const std::filesystem::path> paths, siz
                                const std::function<io::Tokenizer()>& get_tokenizer) {
   std::vector<std::string> warnings;
   const Paths files = DataFilesOf(paths, warnings);
-  const bool needs_examples = options.objective == io::ObjectiveKind::kDpo ||
+  const bool needs_examples = !options.columns.empty() ||
+                              options.objective == io::ObjectiveKind::kDpo ||
                               options.objective == io::ObjectiveKind::kClassify;
   const bool examples = CheckDataFiles(files, options.tokenizer.rules) || needs_examples;
   Require(vocab_size > 0 && vocab_size <= INT32_MAX, files[0],

@@ -46,6 +46,11 @@ class PairReader {
     std::vector<Token> prompt, chosen, rejected;
   };
 
+  static void RequirePrompt(bool found, const Record& record) {
+    Require(found, record.source(),
+            R"(: there is no "prompt", and "chosen" and "rejected" do not begin alike)");
+  }
+
   Ids OfIds(const Record& record) const {
     const auto after = [&](std::vector<Token> ids, std::string_view key) {
       if (!record.has(key)) record[key].Expected("a list");
@@ -65,6 +70,7 @@ class PairReader {
       prompt = chosen.substr(0, CommonPrefix(chosen, rejected));
       prompt.resize(ValidUtf8Prefix(prompt));
       if (prompt.ends_with(' ')) prompt.pop_back();
+      RequirePrompt(!prompt.empty(), record);
     }
     const auto encode = [&](const std::string& text, bool ends) {
       std::vector<Token> ids = reading_.Encode(text, record.source());
@@ -92,9 +98,9 @@ class PairReader {
         ++shared;
       }
     }
-    Require(
-        shared != 0, record.source(),
-        R"(: there is no "prompt", and "chosen" and "rejected" do not begin with the same one)");
+    RequirePrompt(shared != 0, record);
+    reading_.WarnOfMessages(record, chosen);
+    reading_.WarnOfMessages(record, rejected);
     const auto encode = [&](const Conversation& chat, size_t count, bool asks) {
       return reading_.Encode(reading_.chat().Render(chat, count, asks), record.source());
     };

@@ -4,6 +4,7 @@
 #ifndef CONTRAFLOW_IO_DATASET_READING_H_
 #define CONTRAFLOW_IO_DATASET_READING_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <optional>
@@ -76,6 +77,17 @@ class Reading {
 
   void WarnOfKey(const Record& record, const std::string& key) {
     Warn(Lowercase(key), record, Concat("the key ", Quoted(key), " is ignored"));
+  }
+
+  void WarnOfMessages(const Record& record, const Conversation& chat) {
+    constexpr std::string_view kKnown[] = {"system", "user",      "assistant",
+                                           "tool",   "developer", "ipython"};
+    for (size_t i = 0; i < chat.size(); ++i) {
+      if (chat.Field(i, "weight") != nullptr) WarnOfKey(record, "weight");
+      if (std::ranges::count(kKnown, chat.role(i)) != 0) continue;
+      Warn("role", record,
+           Concat("the unknown role ", Quoted(chat.role(i)), " goes to the template as it is"));
+    }
   }
 
   void WarnOfKeysBut(const Record& record, std::span<const std::string_view> used) {

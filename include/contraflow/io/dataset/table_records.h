@@ -41,6 +41,7 @@ class TableRecords {
       "messages",        "conversations", "history"};
 
   static std::string NameIn(std::string_view cell) {
+    if (cell.starts_with(kByteOrderMark)) cell.remove_prefix(kByteOrderMark.size());
     return Lowercase(std::string(jinja::Stripped(cell)));
   }
 
@@ -55,7 +56,7 @@ class TableRecords {
       const std::string_view line = rows_.ahead().substr(0, rows_.ahead().find('\n'));
       for (const char separator : std::string_view(tabs ? "\t,;|" : ",;\t|")) {
         if (IsHeader(pattern_.emplace(separator).First(Concat(line, "\n"), false))) {
-          for (const std::string& cell : rows_.Next(*pattern_)) names_.push_back(NameIn(cell));
+          ReadHeader(separator, IsSpaced(line, separator));
           return;
         }
       }
@@ -67,6 +68,17 @@ class TableRecords {
     Fail(path, ": no header names a column that can be trained on, such as text, or prompt and ",
          "completion; the first line is ", first_line, ". Map its columns with --columns, or to ",
          "train on the file as plain text, end its name in .txt");
+  }
+
+  // Whether a space follows each separator, as when a table is typed.
+  static bool IsSpaced(std::string_view header, char separator) {
+    const std::string rest = ReplaceAll(header, std::string{separator, ' '}, "");
+    return rest.size() < header.size() && rest.find(separator) == std::string::npos;
+  }
+
+  void ReadHeader(char separator, bool spaced) {
+    for (const std::string& cell : rows_.Next(pattern_.emplace(separator, spaced)))
+      names_.push_back(NameIn(cell));
   }
 
   bool IsHeader(const std::optional<RowPattern::Row>& row) const {

@@ -27,13 +27,15 @@ class RowPattern {
   };
 
   // Between tabs, many programs write quotes as they are. So there, a cell that is not quoted by
-  // the rules is taken as it stands.
-  explicit RowPattern(char separator) {
+  // the rules is taken as it stands. If `spaced`, a space belongs to the separator before it.
+  explicit RowPattern(char separator, bool spaced = false) {
     const std::string ends = {separator, '\n'};
     const std::string quoted = Concat(R"re( *"((?:[^"]++|"")*+)" *[)re", ends, "]");
     const std::string plain =
         Concat(separator == '\t' ? "" : R"re((?! *"))re", "([^", ends, "]*+).");
-    const std::string cell = quoted + "|" + plain;
+    const std::string cell =
+        Concat(spaced ? Concat("(?:(?<=[", std::string(1, separator), "]) )?+") : "", "(?:", quoted,
+               "|", plain, ")");
     int error = 0;
     size_t offset = 0;
     cell_ = Pattern(pcre2_compile_8(reinterpret_cast<PCRE2_SPTR8>(cell.data()), cell.size(),

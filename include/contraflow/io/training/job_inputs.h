@@ -28,7 +28,7 @@ inline Paths InputsOf(const io::JobOptions& job) {
   for (const auto& path : FileList(job.validation_data, job.more_validation_data))
     paths.push_back(path);
   std::vector<std::string> warnings;
-  paths = DataFilesOf(paths, warnings);
+  for (const std::filesystem::path& file : DataFilesOf(paths, warnings)) paths.push_back(file);
   paths.insert(paths.end(), {job.model, job.adapter, job.teacher, job.tokenizer.chat_template});
   return paths;
 }

@@ -60,6 +60,7 @@ class JobRun {
     } else {
       RecallValidations();
       CatchUpOnValidation();
+      if (IsOutOfPatience()) trainer_.RequestStop();
     }
     trainer_.Run([&](const StepReport& report) { Record(report); });
     result_.step = trainer_.step();
@@ -107,7 +108,6 @@ class JobRun {
     for (const io::Validation& validation : folder_->metrics().kept_validations())
       validations_.Add(validation);
     if (KeepsAnEarlierModel() && validations_.best()->step == trainer_.step()) SaveBest();
-    if (IsOutOfPatience()) trainer_.RequestStop();
   }
 
   // The checkpoint goes first, so that the model in the folder is never ahead of it.
