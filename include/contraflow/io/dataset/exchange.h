@@ -75,6 +75,7 @@ inline std::optional<Exchange> ReadExchange(const Record& record, Reading& readi
 
 inline std::vector<std::string> EndTokenTexts(const Pipeline& pipeline) {
   std::vector<std::string> texts;
+  texts.reserve(pipeline.end_tokens.size());
   for (const Token id : pipeline.end_tokens) texts.push_back(pipeline.Bytes(id));
   std::erase(texts, "");
   return texts;

@@ -22,6 +22,7 @@ inline std::vector<std::string> ClassNames(const JsonView& id2label, const Tenso
           kStoredClassHead, " should have from 2 to ", kMaxClasses,
           " rows; a model that gives one score is not supported");
   std::vector<std::string> names;
+  names.reserve(shape[0]);
   for (size_t i = 0; i < shape[0]; ++i) {
     names.push_back(id2label.json().size() == shape[0] ? id2label[Concat(i)].As<std::string>()
                                                        : Concat("LABEL_", i));
