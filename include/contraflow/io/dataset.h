@@ -9,7 +9,6 @@
 #define CONTRAFLOW_IO_DATASET_H_
 
 #include "contraflow/io/dataset/batches.h"
-#include "contraflow/io/dataset/hold_out.h"
 #include "contraflow/io/dataset/loading.h"
 
 #endif  // CONTRAFLOW_IO_DATASET_H_

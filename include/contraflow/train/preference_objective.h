@@ -43,6 +43,9 @@ class PreferenceObjective final : public detail::HiddenStateObjective {
     const uint64_t batches =
         std::min(batches_per_epoch(), most_batches != 0 ? most_batches : UINT64_MAX);
     const size_t ranks = detail::RanksOf(communicator);
+    detail::Require(detail::SumOverRanks(communicator, static_cast<double>(batches)) ==
+                        static_cast<double>(batches * ranks),
+                    "ranks must agree, but they would score different numbers of pairs");
     std::vector<uint64_t> keys;
     std::vector<double> scores;
     for (uint64_t index = 0; index < batches; ++index) {

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "contraflow/io/dataset/file_kind.h"
-#include "contraflow/io/dataset/json_records.h"
+#include "contraflow/io/dataset/jsonl_reader.h"
 #include "contraflow/io/dataset/table_records.h"
 #include "contraflow/io/dataset/unused_keys.h"
 
@@ -103,7 +103,7 @@ inline void ReadRecords(const std::filesystem::path& file, const ColumnMap& colu
     handle(record);
   };
   if (KindOf(file) == FileKind::kJson) {
-    JsonRecords::Read(file, columns, counted);
+    JsonlReader::Read(file, columns, counted);
   } else if (std::string warning = TableRecords::Read(file, columns, counted); !warning.empty()) {
     warnings.push_back(std::move(warning));
   }

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "contraflow/core/random.h"
-#include "contraflow/io/dataset/loading.h"
+#include "contraflow/io/dataset/dataset.h"
 
 namespace contraflow {
 namespace io {

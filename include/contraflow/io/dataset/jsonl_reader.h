@@ -1,8 +1,8 @@
 // The objects of a JSON file, one at a time, so that the file is never in memory whole. They may
 // stand one to a line, spread over lines, or in one list.
 
-#ifndef CONTRAFLOW_IO_DATASET_JSON_RECORDS_H_
-#define CONTRAFLOW_IO_DATASET_JSON_RECORDS_H_
+#ifndef CONTRAFLOW_IO_DATASET_JSONL_READER_H_
+#define CONTRAFLOW_IO_DATASET_JSONL_READER_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -17,22 +17,22 @@
 
 namespace contraflow::detail {
 
-class JsonRecords {
+class JsonlReader {
  public:
   static void Read(const std::filesystem::path& path, const ColumnMap& columns,
                    const RecordHandler& handle) {
-    JsonRecords records(path, columns, handle);
+    JsonlReader reader(path, columns, handle);
     TextBlocks blocks(path);
     for (std::string_view block = blocks.Next(); !block.empty(); block = blocks.Next()) {
-      for (const char c : block) records.Take(c);
+      for (const char c : block) reader.Take(c);
     }
-    records.Finish();
+    reader.Finish();
   }
 
  private:
   enum class Place : uint8_t { kAtStart, kAmongLines, kInList, kAfterList };
 
-  JsonRecords(const std::filesystem::path& path, const ColumnMap& columns,
+  JsonlReader(const std::filesystem::path& path, const ColumnMap& columns,
               const RecordHandler& handle)
       : file_(path.string()), columns_(columns), handle_(handle) {}
 
@@ -117,4 +117,4 @@ class JsonRecords {
 
 }  // namespace contraflow::detail
 
-#endif  // CONTRAFLOW_IO_DATASET_JSON_RECORDS_H_
+#endif  // CONTRAFLOW_IO_DATASET_JSONL_READER_H_
