@@ -20,8 +20,7 @@ inline Outcome Classify(cf::Context& ctx, const Flags& flags) {
   const std::vector<std::string> classes = cf::io::ReadClasses(job.model, job.adapter);
   LinesFile out(flags);
   LoadForInference(model, flags);
-  cf::io::Classifier classifier(ctx, model, job.model, cf::io::DataOptionsOf(job), flags.at_once,
-                                job.length);
+  cf::io::Classifier classifier(ctx, model, cf::io::DataOptionsOf(job), flags.at_once, job.length);
   const auto add = [&](const std::string& record, const cf::io::Prediction& prediction) {
     Json line = Json::parse(record);
     line["prediction"] = classes[prediction.best];

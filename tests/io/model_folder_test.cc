@@ -251,7 +251,7 @@ TEST_F(ModelFolderTest, AMismatchedTensorIsNamedAndLeavesTheModelAlone) {
   const std::string norm = "model.norm.weight";
   refuses([&](Tensors& t) { t.erase(norm); }, R"("model.norm.weight" is missing)");
   refuses([&](Tensors& t) { t[norm].first = {2, 4}; }, R"("model.norm.weight" has the shape)");
-  refuses([&](Tensors& t) { t["score.weight"] = t[norm]; }, R"("score.weight" has no place)");
+  refuses([&](Tensors& t) { t["value.weight"] = t[norm]; }, R"("value.weight" has no place)");
   refuses(
       [](Tensors& t) { (t["lm_head.weight"] = t["model.embed_tokens.weight"]).second.back() += 1; },
       R"("lm_head.weight" differs)");

@@ -27,8 +27,8 @@ struct Prediction {
 class Classifier {
  public:
   // `length` cuts texts; 0: only where the model's positions end. The arguments must outlive it.
-  Classifier(Context& ctx, AnyModel& model, const std::filesystem::path& folder,
-             DataOptions options = {}, size_t batch = 16, size_t length = 0)
+  Classifier(Context& ctx, AnyModel& model, DataOptions options = {}, size_t batch = 16,
+             size_t length = 0)
       : ctx_(ctx),
         model_(model),
         options_(std::move(options)),
@@ -36,10 +36,11 @@ class Classifier {
         length_(length != 0 ? length : detail::LongestSequence(model.config())),
         reading_(
             options_,
-            [this, folder] {
-              return LoadTokenizer(folder, model_.config().vocabulary, options_.tokenizer);
+            [this] {
+              return LoadTokenizer(model_.origin(), model_.config().vocabulary, options_.tokenizer);
             },
             warnings_) {
+    ClassHead(model);  // refuses any other model
     options_.padding_token = detail::PaddingTokenOf(detail::OriginAccess::Of(model)->description);
   }
 

@@ -39,7 +39,10 @@ class JsonlReader {
   void Take(char c) {
     if (++taken_ > kMaxLineBytes)
       Fail(file_, ": line ", first_line_, " exceeds the limit of ", kMaxLineBytes, " bytes");
-    if (record_.empty()) {
+    if (is_stray_) {
+      if (c == '\n') Hand();
+      record_ += c;
+    } else if (record_.empty()) {
       TakeBetween(c);
     } else {
       TakeWithin(c);
@@ -58,12 +61,12 @@ class JsonlReader {
       place_ = Place::kInList;
     } else if (c == ']' && place_ == Place::kInList) {
       place_ = Place::kAfterList;
-    } else {
-      Require(c == '{' && place_ != Place::kAfterList, file_, ": line ", line_,
-              ": invalid JSON here: each line should be one whole JSON object, or the file one "
-              "list of objects");
+    } else if (c == '{' && place_ != Place::kAfterList) {
       if (place_ == Place::kAtStart) place_ = Place::kAmongLines;
       TakeWithin(c);
+    } else {
+      record_ = c;
+      is_stray_ = true;
     }
   }
 
@@ -93,6 +96,10 @@ class JsonlReader {
     if (record_.ends_with('\n')) record_.pop_back();
     const std::string source = Concat(file_, ": line ", first_line_,
                                       place_ == Place::kInList ? Concat(", item ", count_) : "");
+    if (is_stray_) {
+      ParseJson(record_, source);
+      Fail(source, ": each line should be one whole JSON object, or the file one list of objects");
+    }
     handle_(Record(std::exchange(record_, ""), source, columns_));
   }
 
@@ -111,6 +118,7 @@ class JsonlReader {
   size_t line_ = 1;
   size_t first_line_ = 1;
   size_t depth_ = 0;
+  bool is_stray_ = false;  // `record_` is a line that begins no object
   bool in_string_ = false;
   bool escaped_ = false;
 };

@@ -50,7 +50,9 @@ class JobInputs {
   // `loading` says how the model is held. The job must outlive this.
   JobInputs(const io::JobOptions& job, io::LoadOptions loading)
       : job_(job), loading_(std::move(loading)), reading_(io::DataOptionsOf(job, loading_.rules)) {
-    const AdaptedModel stored(job.model, loading_);
+    AdaptedModel stored(job.model, loading_);
+    NameSet in_adapter;
+    stored.PairBase(in_adapter);  // so that a false config is refused before data is read for it
     config_ = stored.description().config;
     reading_.classes = stored.classes();
     reading_.padding_token = PaddingTokenOf(stored.description());
