@@ -71,6 +71,28 @@ Passes RgLru(Job& job) {
       })(job);
 }
 
+Passes GatedDeltaRule(Job& job) {
+  const auto [length, heads, key_heads, size] = job.shape<4>();
+  const Pair q = Activations(job, length, key_heads * size);
+  const Pair k = Activations(job, length, key_heads * size);
+  const Pair v = Activations(job, length, heads * size), y = Activations(job, length, heads * size);
+  const Pair log_decay = Activations(job, length, heads), beta = Activations(job, length, heads);
+  cf::LogSigmoid(job.ctx(), log_decay.value, log_decay.value);
+  cf::Scale(job.ctx(), 0.1f, log_decay.value, log_decay.value);
+  cf::Sigmoid(job.ctx(), beta.value, beta.value);
+  const cf::GatedDeltaOptions options = {.key_heads = key_heads};
+  return {[=, &job] {
+            cf::GatedDeltaRule(job.ctx(), q.value, k.value, v.value, log_decay.value, beta.value,
+                               y.value, options);
+          },
+          [=, &job] {
+            cf::GatedDeltaRuleVJP(job.ctx(), q.value, k.value, v.value, log_decay.value, beta.value,
+                                  y.gradient, Overwrite(q.gradient), Overwrite(k.gradient),
+                                  Overwrite(v.gradient), Overwrite(log_decay.gradient),
+                                  Overwrite(beta.gradient), options);
+          }};
+}
+
 // `forward(ctx, segments, steps, pooled)` and `backward` of the same, where the last two are Pairs.
 auto OverSegments(const auto& forward, const auto& backward) {
   return [=](Job& job) -> Passes {
@@ -95,6 +117,7 @@ std::vector<Op> SequenceOps() {
        Attention},
       {"CausalConvolution", channels, {"128x768"}, CausalConvolution},
       {"RgLru", channels, {"128x768"}, RgLru},
+      {"GatedDeltaRule", "length x heads x key heads x head size", {"512x4x4x128"}, GatedDeltaRule},
       {"AdditivePooling", pooled, {"16x32x128"}, AdditivePooling},
       {"SegmentSum",
        pooled,

@@ -99,6 +99,8 @@ const std::vector<NodeKind>& NodeKinds() {
       CONTRAFLOW_TEST_NODE(CausalConvolution(SliceRows<3>(t.w, 2), t.v, t.a, {kTwoSequences}),
                            CausalConvolution(t.w.Rows(2, 3), t.v, t.a, {kTwoSequences})),
       CONTRAFLOW_TEST_SAME(RgLru(t.u, t.a, t.b, t.c, {kTwoSequences})),
+      CONTRAFLOW_TEST_SAME(GatedDeltaRule(t.a, t.b, t.c, LogSigmoid(t.a), Sigmoid(t.b),
+                                          {.key_heads = 2, .segments = kTwoSequences})),
   };
   return kinds;
 }

@@ -44,6 +44,7 @@ TEST(KeepingSpan, HoldsEveryListInTheOptionsOfOps) {
   EXPECT_TRUE(KeepsItsList(&AttentionOptions::key_segments));
   EXPECT_TRUE(KeepsItsList(&SequenceOptions::segments));
   EXPECT_TRUE(KeepsItsList(&RgLruOptions::segments));
+  EXPECT_TRUE(KeepsItsList(&GatedDeltaOptions::segments));
   EXPECT_TRUE(KeepsItsList(&CarriedState::lengths));
   EXPECT_TRUE(KeepsItsList(&SoftmaxOptions::lengths));
   EXPECT_TRUE(KeepsItsList(&CrossEntropyOptions::weights));

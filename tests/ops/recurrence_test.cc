@@ -96,6 +96,16 @@ TEST(CausalConvolution, Shapes) {
 
 TEST(CausalConvolution, Large) { ExpectCorrect(ConvolutionCase(61, 275, 4, {{1, 40}, {43, 17}})); }
 
+TEST(CausalConvolution, WithoutABias) {
+  ForEachTarget([](Context& ctx) {
+    Matrix<float> w(3, 19), x(5, 19), y(5, 19);
+    testing::FillNormal(w, Random(1));
+    testing::FillNormal(x, Random(2));
+    CausalConvolution(ctx, w, AnyConstView(), x, y);
+    EXPECT_TRUE(Near(y, twin::CausalConvolution(Values(w), Values(1, 19), Values(x))));
+  });
+}
+
 TEST(CausalConvolution, Promises) {
   ExpectPromises(ConvolutionCase(4, 19, 4));
   ExpectPromises(ConvolutionCase(9, 19, 3, {{0, 4}, {5, 4}}));

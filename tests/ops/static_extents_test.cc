@@ -151,6 +151,21 @@ TEST(StaticExtents, AdditivePooling) {
   });
 }
 
+TEST(StaticExtents, GatedDeltaRule) {
+  ForEachTarget([](Context& ctx) {
+    Variable<5, 6> q("q"), k("k");
+    Variable<5, 10> v("v"), y("y");
+    Variable<5, 2> decay("log_decay"), beta("beta");
+    testing::FillNormal(decay.value, Random(), 0.1f, -0.5f);
+    GatedDeltaRule(ctx, q.value, k.value, v.value, decay.value, beta.value, y.value);
+    GatedDeltaRuleVJP(ctx, q.value, k.value, v.value, decay.value, beta.value, y.gradient,
+                      q.Overwritten(), k.Overwritten(), v.Overwritten(), decay.Overwritten(),
+                      beta.Overwritten());
+    ExpectAsTwin([](const auto&... t) { return twin::GatedDeltaRule(t...); }, y, q, k, v, decay,
+                 beta);
+  });
+}
+
 TEST(StaticExtents, Recurrences) {
   ForEachTarget([](Context& ctx) {
     Variable<3, 9> w("w");

@@ -19,6 +19,7 @@ class EveryOp {
   EveryOp() {
     for (size_t i = 0; i < x_.size(); ++i) testing::FillNormal(x_[i], Random(i));
     testing::FillNormal(w_, Random(3), 0.1f);
+    testing::FillNormal(beta_, Random(4), 0.1f, 0.5f);
     for (size_t row = 0; row < kRows; ++row) ids_[row] = static_cast<Token>(row * 7 % kCols);
   }
 
@@ -70,6 +71,11 @@ class EveryOp {
     keep();
     RgLruVJP(ctx, row, a, b, c, y_, a, drow, da, db, dc, {segments});
 
+    GatedDeltaRule(ctx, a, b, c, log_decay_, beta_, y_, {.segments = segments});
+    keep();
+    GatedDeltaRuleVJP(ctx, a, b, c, log_decay_, beta_, a, da, db, dc, kSkip, kSkip,
+                      {.segments = segments});
+
     RunLossesAndLayout(ctx, segments);
 
     const auto all = [](auto& tensor) { return std::span(tensor.data(), tensor.size()); };
@@ -107,7 +113,7 @@ class EveryOp {
   std::array<Rows, 4> sums_;
   Rows y_, second_moment_;
   Tensor<float, kCols, kCols> w_, dw_;
-  Tensor<float, kRows, 2> saved_;
+  Tensor<float, kRows, 2> saved_, log_decay_, beta_;
   Tensor<float, kRows> weights_;
   std::array<Token, kRows> ids_ = {};
 };

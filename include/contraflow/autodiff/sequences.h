@@ -13,6 +13,7 @@
 #include "contraflow/ops/additive_pooling.h"
 #include "contraflow/ops/attention.h"
 #include "contraflow/ops/causal_convolution.h"
+#include "contraflow/ops/gated_delta_rule.h"
 #include "contraflow/ops/rg_lru.h"
 #include "contraflow/ops/segment_pooling.h"
 
@@ -108,6 +109,26 @@ detail::Like<X, I, R> RgLru(const D& decay, const X& input, const I& input_gate,
           AnyConstView h, AnyConstView dh, AnyGradient dx, AnyGradient di, AnyGradient dr,
           AnyGradient dd) { RgLruVJP(ctx, d, x, i, r, h, dh, dd, dx, di, dr, kept); },
       input, input_gate, recurrence_gate, decay);
+}
+
+template <Taped Q, Taped K, Taped V, Taped G, Taped B>
+detail::Like<V> GatedDeltaRule(const Q& queries, const K& keys, const V& values, const G& log_decay,
+                               const B& beta, const GatedDeltaOptions& options = {}) {
+  static_assert(detail::MayEqual(Q::kCols, K::kCols) && detail::MayEqual(G::kCols, B::kCols),
+                "wrong shape: GatedDeltaRule needs q as wide as k, and log_decay as wide as beta");
+  static_assert(detail::MayEqual(Q::kRows, V::kRows) && detail::MayEqual(K::kRows, V::kRows) &&
+                    detail::MayEqual(G::kRows, V::kRows) && detail::MayEqual(B::kRows, V::kRows),
+                "wrong shape: GatedDeltaRule needs as many rows in all its operands");
+  GatedDeltaOptions kept = options;
+  kept.segments = detail::TapeOf(values, queries, keys, log_decay, beta).KeepList(options.segments);
+  return detail::RecordLike<detail::Like<V>>(
+      [&](Context& ctx, AnyConstView v, AnyConstView q, AnyConstView k, AnyConstView g,
+          AnyConstView b, AnyView y) { GatedDeltaRule(ctx, q, k, v, g, b, y, kept); },
+      [=](Context& ctx, AnyConstView v, AnyConstView q, AnyConstView k, AnyConstView g,
+          AnyConstView b, AnyConstView, AnyConstView dy, AnyGradient dv, AnyGradient dq,
+          AnyGradient dk, AnyGradient dg,
+          AnyGradient db) { GatedDeltaRuleVJP(ctx, q, k, v, g, b, dy, dq, dk, dv, dg, db, kept); },
+      values, queries, keys, log_decay, beta);
 }
 
 template <Taped X>

@@ -1,6 +1,6 @@
 // A depthwise convolution over time: y[t] = bias + sum over j of w[j] * x[t - (taps - 1) + j], for
 // w [taps, channels] and x [rows, channels]. Steps before a sequence's start count as zero, and
-// padding gives zeros. No output may share elements with anything.
+// padding gives zeros. AnyConstView() is no bias. No output may share elements with anything.
 
 #ifndef CONTRAFLOW_OPS_CAUSAL_CONVOLUTION_H_
 #define CONTRAFLOW_OPS_CAUSAL_CONVOLUTION_H_
@@ -32,7 +32,9 @@ void CausalConvolution(Runner auto&& ctx, const Input auto& w, const Input auto&
                        const Input auto& x, Output auto&& y, const SequenceOptions& options = {},
                        const CarriedState& state = {}) {
   CONTRAFLOW_CHECK_EXTENT("CausalConvolution", Cols, w, Cols, x);
-  CONTRAFLOW_CHECK_VECTOR("CausalConvolution", bias, Cols, x);
+  if (bias.rows() != 0 || bias.cols() != 0) {
+    CONTRAFLOW_CHECK_VECTOR("CausalConvolution", bias, Cols, x);
+  }
   CONTRAFLOW_CHECK_SHAPE("CausalConvolution", y, x);
   detail::Require(w.rows() > 0, "CausalConvolution: w has no taps");
   const detail::ConvolutionArgs args = {{x, options.segments}, w, bias, y, state};

@@ -14,6 +14,7 @@
 #include "contraflow/ops/elementary.h"
 #include "contraflow/ops/elementwise.h"
 #include "contraflow/ops/embedding.h"
+#include "contraflow/ops/gated_delta_rule.h"
 #include "contraflow/ops/head_logits.h"
 #include "contraflow/ops/head_loss.h"
 #include "contraflow/ops/l2_normalize.h"

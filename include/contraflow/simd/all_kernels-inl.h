@@ -32,6 +32,8 @@
 #include "contraflow/simd/rows/softmax-inl.h"
 #include "contraflow/simd/rows/transpose_matrix-inl.h"
 #include "contraflow/simd/sequences/convolution-inl.h"
+#include "contraflow/simd/sequences/gated_delta-inl.h"
+#include "contraflow/simd/sequences/gated_delta_vjp-inl.h"
 #include "contraflow/simd/sequences/rg_lru-inl.h"
 #include "contraflow/simd/sequences/segment_pooling-inl.h"
 

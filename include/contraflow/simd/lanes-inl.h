@@ -166,6 +166,14 @@ void AddScaled(D d, float factor, const From* from, size_t size, To* to) {
   });
 }
 
+// to += a * b
+template <class D>
+void AddProduct(D d, const float* a, const float* b, size_t size, float* to) {
+  ForLanes(d, size, [=](auto lanes) HWY_ATTR {
+    lanes.Store(hn::MulAdd(lanes.Load(a), lanes.Load(b), lanes.Load(to)), to);
+  });
+}
+
 CONTRAFLOW_END_KERNELS
 HWY_AFTER_NAMESPACE();
 

@@ -27,6 +27,8 @@ template void Dispatch(Context&, const DropoutArgs&);
 template void Dispatch(Context&, const ElementaryArgs&);
 template void Dispatch(Context&, const EmbeddingArgs&);
 template void Dispatch(Context&, const EmbeddingVJPArgs&);
+template void Dispatch(Context&, const GatedDeltaArgs&);
+template void Dispatch(Context&, const GatedDeltaVJPArgs&);
 template void Dispatch(Context&, const HeadLogitsVJPArgs&);
 template void Dispatch(Context&, const HeadLossArgs&);
 template void Dispatch(Context&, const Int8ProductsArgs&);

@@ -55,13 +55,6 @@ Panels QueryColumns(D d, float* data) {
   return {.data = data, .depth_step = kTileStride, .panel_step = PanelWidth<Kernel>(d)};
 }
 
-// to = source', for `source` in f32.
-template <class D>
-void TransposeFloats(D d, const AnyConstView& source, float* to, size_t to_stride) {
-  const Panels rows = {.data = to, .depth_step = to_stride, .panel_step = PanelWidth<F32Kernel>(d)};
-  F32Kernel::PackRightTransposed(d, source, rows, nullptr);
-}
-
 // A block of queries or their gradients, transposed into dense panels.
 template <class Kernel, class D>
 Panels PackQueries(D d, const AnyConstView& source, float* to, float* buffer) {
@@ -69,18 +62,6 @@ Panels PackQueries(D d, const AnyConstView& source, float* to, float* buffer) {
   const Panels panels = {.data = to, .depth_step = width, .panel_step = width * source.cols()};
   Kernel::PackRightTransposed(d, source, panels, buffer);
   return panels;
-}
-
-// Multiplies, and meanwhile fetches `soon`.
-template <class Kernel, class D>
-void MultiplyAndFetch(D d, const Block& block, const AnyConstView& soon) {
-  Lookahead lookahead(soon, CountTiles<Kernel>(d, block.rows, block.cols));
-  Upcoming::Storage spans;
-  Multiply<Kernel>(d, block, [&](size_t /*row*/, size_t /*col*/) HWY_ATTR {
-    Upcoming upcoming(spans);
-    lookahead.AddShare(upcoming);
-    return upcoming;
-  });
 }
 
 // Where a product with a column for each query goes.

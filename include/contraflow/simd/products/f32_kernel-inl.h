@@ -41,6 +41,13 @@ struct F32Kernel : ElementwisePacking<F32Kernel>, FloatEpilogue {
   }
 };
 
+// to = source', for `source` in f32.
+template <class D>
+void TransposeFloats(D d, const AnyConstView& source, float* to, size_t to_stride) {
+  const Panels rows = {.data = to, .depth_step = to_stride, .panel_step = PanelWidth<F32Kernel>(d)};
+  F32Kernel::PackRightTransposed(d, source, rows, nullptr);
+}
+
 CONTRAFLOW_END_KERNELS
 HWY_AFTER_NAMESPACE();
 

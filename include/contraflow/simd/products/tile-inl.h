@@ -189,6 +189,18 @@ HWY_NOINLINE void Multiply(D d, const Block& block, const Ahead& ahead) {
   if (row < block.rows) MultiplyRows<Kernel, 1>(d, block, row, ahead);
 }
 
+// Multiplies, and meanwhile fetches `soon`.
+template <class Kernel, class D>
+void MultiplyAndFetch(D d, const Block& block, const AnyConstView& soon) {
+  Lookahead lookahead(soon, CountTiles<Kernel>(d, block.rows, block.cols));
+  Upcoming::Storage spans;
+  Multiply<Kernel>(d, block, [&](size_t /*row*/, size_t /*col*/) HWY_ATTR {
+    Upcoming upcoming(spans);
+    lookahead.AddShare(upcoming);
+    return upcoming;
+  });
+}
+
 CONTRAFLOW_END_KERNELS
 HWY_AFTER_NAMESPACE();
 

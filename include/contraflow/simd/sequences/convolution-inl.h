@@ -16,14 +16,6 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
-// to += a * b
-template <class D>
-void AddProduct(D d, const float* a, const float* b, size_t size, float* to) {
-  ForLanes(d, size, [=](auto lanes) HWY_ATTR {
-    lanes.Store(hn::MulAdd(lanes.Load(a), lanes.Load(b), lanes.Load(to)), to);
-  });
-}
-
 template <class D>
 void ReadTaps(D d, const AnyConstView& w, Range cols, const RowRing& taps) {
   for (size_t j = 0; j < w.rows(); ++j) Widen(d, w, {j, cols.begin, cols.size()}, taps[j]);
@@ -60,7 +52,11 @@ void Run(D d, Context& ctx, const ConvolutionArgs& args) {
     for (size_t t = 0; t < rows.length; ++t) {
       const Piece at = {rows.begin + t, cols.begin, size};
       Widen(d, args.x, at, inputs[t + past]);
-      Widen(d, args.bias, {0, cols.begin, size}, y);
+      if (args.bias.empty()) {
+        std::fill_n(y, kColumnBlock, 0.0f);
+      } else {
+        Widen(d, args.bias, {0, cols.begin, size}, y);
+      }
       for (size_t j = 0; j <= past; ++j) AddProduct(d, w[j], inputs[t + j], size, y);
       Commit(d, y, out, at);
     }
@@ -84,13 +80,13 @@ void Run(D d, Context& ctx, const ConvolutionVJPArgs& args) {
       const Segment rows = args.sequence(s);
       for (size_t t = rows.length; t-- > 0;) {
         const Piece at = {rows.begin + t, cols.begin, size};
-        const float* x = Read(d, args.x, at, buffer);
+        const float* x = args.dw.wanted() ? Read(d, args.x, at, buffer) : nullptr;
         Widen(d, args.dy, at, dy[t]);
         AddScaled(d, 1, dy[t], size, dbias);
         std::fill_n(dx, kColumnBlock, 0.0f);
         for (size_t lag = 0; lag <= past && t + lag < rows.length; ++lag) {
           AddProduct(d, w[past - lag], dy[t + lag], size, dx);
-          AddProduct(d, x, dy[t + lag], size, dw[past - lag]);
+          if (args.dw.wanted()) AddProduct(d, x, dy[t + lag], size, dw[past - lag]);
         }
         Commit(d, dx, args.dx, at);
       }

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <span>
 
+#include "contraflow/core/gated_delta_options.h"
 #include "contraflow/core/segments.h"
 #include "contraflow/testing/array.h"
 #include "contraflow/testing/twins/scalar.h"
@@ -55,6 +56,47 @@ Array<T> RgLru(const Array<T>& decay, const Array<T>& x, const Array<T>& input_g
     }
   }
   return h;
+}
+
+// The plain recurrence, one step at a time.
+template <class T>
+Array<T> GatedDeltaRule(Array<T> q, Array<T> k, const Array<T>& v, const Array<T>& log_decay,
+                        const Array<T>& beta, const GatedDeltaOptions& options = {}) {
+  detail::RequireSameShape("twin::GatedDeltaRule", q, k);
+  detail::RequireSameShape("twin::GatedDeltaRule", log_decay, beta);
+  const size_t heads = beta.cols(), key_heads = options.key_heads != 0 ? options.key_heads : heads;
+  const size_t key_size = k.cols() / key_heads, value_size = v.cols() / heads;
+  const double scale =
+      options.scale != 0 ? double{options.scale} : 1 / std::sqrt(static_cast<double>(key_size));
+  for (Array<T>* x : {&q, &k}) {
+    for (size_t first = 0; options.normalize && first < x->size(); first += key_size) {
+      T squares = options.epsilon;
+      for (size_t i = first; i < first + key_size; ++i) squares += (*x)[i] * (*x)[i];
+      const T length = std::sqrt(squares);
+      for (size_t i = first; i < first + key_size; ++i) (*x)[i] /= length;
+    }
+  }
+  Array<T> y(v.rows(), v.cols());
+  for (const Segment& segment : detail::scalar::SegmentsOrAll(options.segments, v.rows())) {
+    // Each column of the values has its own column of a state.
+    for (size_t col = 0; col < v.cols(); ++col) {
+      const size_t head = col / value_size, first = head / (heads / key_heads) * key_size;
+      Array<T> state(1, key_size);
+      for (size_t row = segment.begin; row < segment.end(); ++row) {
+        const T decay = std::exp(log_decay(row, head));
+        T error = v(row, col);
+        for (size_t i = 0; i < key_size; ++i) {
+          state[i] *= decay;
+          error -= state[i] * k(row, first + i);
+        }
+        for (size_t i = 0; i < key_size; ++i) {
+          state[i] += k(row, first + i) * beta(row, head) * error;
+          y(row, col) += scale * state[i] * q(row, first + i);
+        }
+      }
+    }
+  }
+  return y;
 }
 
 }  // namespace contraflow::testing::twin
