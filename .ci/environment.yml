@@ -15,5 +15,6 @@ dependencies:
       - transformers==5.27.1
       - peft==0.22.0
       - trl==1.20.0
+      - sentence-transformers==6.3.0
       - tokenizers==0.23.3
       - gguf==0.19.0

@@ -114,8 +114,9 @@ void AddData(CLI::App& app, cf::io::JobOptions& job, const char* length_help) {
   using cf::io::ObjectiveKind;
   AddDataFiles(app, job)->required();
   std::map<std::string, ObjectiveKind> objectives;
-  for (const ObjectiveKind kind : {ObjectiveKind::kNextToken, ObjectiveKind::kDpo,
-                                   ObjectiveKind::kClassify, ObjectiveKind::kDistill}) {
+  for (const ObjectiveKind kind :
+       {ObjectiveKind::kNextToken, ObjectiveKind::kDpo, ObjectiveKind::kClassify,
+        ObjectiveKind::kDistill, ObjectiveKind::kEmbed}) {
     objectives[cf::io::NameOfObjective(kind)] = kind;
   }
   AddChoice(app, "--objective", job.objective, "Default: sft, the next token", objectives);
@@ -131,6 +132,8 @@ void AddLoss(CLI::App& app, cf::io::JobOptions& job) {
   AddNumber(app, "--beta", job.beta, "Of dpo; default: 0.1", 1e9, kLeastPositive);
   AddPath(app, "--teacher", job.teacher, "PATH", "The model that distill learns from");
   AddNumber(app, "--temperature", job.temperature, "Of distill; default: 1", 1e9, kLeastPositive);
+  AddNumber(app, "--scale", job.similarity_scale, "Of embed's cosines; default: 20", 1e9,
+            kLeastPositive);
 }
 
 void AddBackward(CLI::App& app, cf::io::JobOptions& job) {
@@ -285,6 +288,13 @@ void AddClassify(CLI::App& app, Flags& flags) {
   app.add_flag("--append-eos", flags.job.append_end_token, "If it was trained with that flag");
 }
 
+void AddEmbed(CLI::App& app, Flags& flags) {
+  AddModel(app, flags);
+  AddTextOrData(app, flags, "--text", "The text to embed");
+  AddCount(app, "--seq", flags.job.length,
+           "Cut texts to this many tokens; default: the model's own", 1);
+}
+
 void AddBench(CLI::App& app, Flags& flags) {
   cf::TimingOptions& timing = flags.timing;
   AddModel(app, flags);
@@ -341,13 +351,15 @@ void CheckCombinations(const CLI::App& command, Flags& flags) {
   };
   const bool distills = flags.job.objective == cf::io::ObjectiveKind::kDistill;
   const bool has_teacher_flag = command.get_option_no_throw("--teacher") != nullptr;
-  const bool needs_text =
-      flags.command == Command::kGenerate || flags.command == Command::kClassify;
+  const bool needs_text = flags.command == Command::kGenerate ||
+                          flags.command == Command::kClassify || flags.command == Command::kEmbed;
   require(!needs_text || flags.prompt || count("--data") != 0,
           flags.command == Command::kGenerate ? "--prompt or --data is required"
                                               : "--text or --data is required");
   require(count("--beta") == 0 || flags.job.objective == cf::io::ObjectiveKind::kDpo,
           "--beta needs --objective dpo");
+  require(count("--scale") == 0 || flags.job.objective == cf::io::ObjectiveKind::kEmbed,
+          "--scale needs --objective embed");
   require(!has_teacher_flag || distills == (count("--teacher") != 0),
           "--objective distill and --teacher need each other");
   require(!has_teacher_flag || distills || count("--temperature") == 0,
@@ -379,6 +391,7 @@ std::optional<int> ParseFlags(int argc, const char* const* argv, Flags& flags) {
   add("generate", Command::kGenerate, AddGenerate, "Continue a prompt, or answer those of a file");
   add("chat", Command::kChat, AddChat, "Talk with a model");
   add("classify", Command::kClassify, AddClassify, "Label texts with a classifier");
+  add("embed", Command::kEmbed, AddEmbed, "Write the embeddings of texts");
   add("merge", Command::kMerge, AddMerge, "Merge an adapter into its base model");
   add("export", Command::kExport, AddExport, "Write a model or an adapter as GGUF, for llama.cpp");
   add("bench", Command::kBench, AddBench, "Time whole steps on random tokens");

@@ -25,6 +25,7 @@ enum class Command : uint8_t {
   kGenerate,
   kChat,
   kClassify,
+  kEmbed,
   kBench,
   kMerge,
   kExport,
@@ -49,7 +50,7 @@ struct Flags {
   cf::ContextOptions context;
   cf::io::JobOptions job;  // the other commands share train's flags where they have them
 
-  std::optional<std::string> prompt;  // or the text to label
+  std::optional<std::string> prompt;  // or the text to label or embed
   bool as_message = false;
   std::optional<std::string> system;
   size_t at_once = 16;  // examples, where nothing is trained

@@ -26,6 +26,10 @@ inline cf::io::LoadOptions ForInference(const Flags& flags) {
 
 inline cf::Model<> OpenModel(const Flags& flags, const cf::io::LoadOptions& loading) {
   cf::Model<> model = cf::io::LoadModel(flags.job.model, loading);
+  const bool writes = flags.command == Command::kGenerate || flags.command == Command::kChat;
+  cf::detail::Require(
+      !writes || !model.config().bidirectional, flags.job.model,
+      ": an encoder cannot write text; use `contraflow embed` or `contraflow classify`");
   if (Leads(flags)) Warn(cf::detail::FrozenTypeWarnings(model, loading.frozen.type));
   return model;
 }

@@ -20,6 +20,7 @@
 #include "classify.h"
 #include "contraflow/core/context.h"
 #include "contraflow/io/printable.h"
+#include "embed.h"
 #include "evaluate.h"
 #include "export.h"
 #include "flags.h"
@@ -66,6 +67,8 @@ Outcome Dispatch(const Flags& flags) {
       return Chat(ctx, flags);
     case Command::kClassify:
       return Classify(ctx, flags);
+    case Command::kEmbed:
+      return Embed(ctx, flags);
     case Command::kGenerate:
       return Generate(ctx, flags);
     case Command::kBench:

@@ -47,7 +47,9 @@ inline Outcome Saved(const std::filesystem::path& out) {
 
 // What the loss is a mean over.
 inline const char* UnitOfLoss(const Flags& flags) {
-  if (flags.job.objective == cf::io::ObjectiveKind::kDpo) return "pairs";
+  if (flags.job.objective == cf::io::ObjectiveKind::kDpo ||
+      flags.job.objective == cf::io::ObjectiveKind::kEmbed)
+    return "pairs";
   return flags.job.objective == cf::io::ObjectiveKind::kClassify ? "texts" : "tokens";
 }
 

@@ -50,8 +50,9 @@ inline Outcome Tokenize(const Flags& flags) {
   LinesFile out(flags);
   std::vector<std::string> warnings;
   const cf::io::Dataset data = inputs.Read(DataPaths(flags), warnings);
-  const size_t length =
-      flags.job.length != 0 ? flags.job.length : cf::io::DefaultLength(inputs.config());
+  const size_t length = inputs.LengthOr(cf::io::DefaultLength(inputs.config()));
+  const bool embeds = flags.job.objective == cf::io::ObjectiveKind::kEmbed;
+  const char* const sides[] = {embeds ? "anchor" : "chosen", embeds ? "positive" : "rejected"};
   cf::io::SequentialBatches batches(data, {1, length});
 
   cf::Batch batch;
@@ -60,12 +61,13 @@ inline Outcome Tokenize(const Flags& flags) {
     Json line;
     std::string text = "--- " + std::to_string(index + 1);
     for (size_t s = 0; s < batch.segments().size(); ++s) {
-      const ShownSequence sequence(batch, s);
-      const std::string side = batch.segments().size() == 1 ? "" : s == 0 ? "chosen" : "rejected";
+      ShownSequence sequence(batch, s);
+      if (embeds) sequence.labels.assign(sequence.ids.size(), cf::kIgnore);
+      const std::string side = batch.segments().size() == 1 ? "" : sides[s];
       const std::string prefix = side.empty() ? "" : side + "_";
       line[prefix + "input_ids"] = sequence.ids;
       if (data.classes().empty()) {
-        line[prefix + "labels"] = sequence.labels;
+        if (!embeds) line[prefix + "labels"] = sequence.labels;
       } else {
         line["label"] = batch.targets().back();
         text += ": " + data.classes()[static_cast<size_t>(batch.targets().back())];

@@ -72,6 +72,9 @@ TEST(LayersOnTape, EachLayerIsWhatItIsByHand) {
   ExpectStaticLayer<StaticMlp<12>>(
       MlpOptions{.intermediate = 9, .activation = Activation::kRelu, .bias = true});
   ExpectStaticLayer<StaticRecurrentBlock<12>>(RecurrentBlockOptions{.width = 6, .blocks = 2});
+  ExpectStaticLayer<StaticGatedDeltaNet<12>>(
+      GatedDeltaNetOptions{.heads = 2, .key_size = 3, .value_size = 5});
+  ExpectStaticLayer<StaticShortConvolution<12>>(ShortConvolutionOptions{.bias = true});
   ExpectStaticLayer<StaticSelfAttention<12>>(SelfAttentionOptions{.heads = 2,
                                                                   .head_size = 4,
                                                                   .rope = RopeOptions{},

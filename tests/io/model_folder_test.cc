@@ -104,7 +104,10 @@ TEST(ConfigTest, RefusesByName) {
   const auto refuses = [](std::string_view family, std::string_view changes, std::string_view key) {
     ExpectError([&] { Described(SmallJson(family, changes)); }, key);
   };
-  refuses("mistral", "{}", R"("model_type" is "mistral")");
+  refuses("mamba", "{}", R"("model_type" is "mamba")");
+  refuses("mixtral", R"({"num_local_experts": 8})", R"("mixtral" a mixture of experts)");
+  refuses("qwen3_5_moe", R"({"text_config": {"num_experts": 8}})", "mixture of experts");
+  refuses("gemma4_text", R"({"enable_moe_block": true})", "mixture of experts");
   refuses("gemma", R"({"hidden_act": "mish"})", R"("hidden_act" is "mish")");
   refuses("gemma", R"({"pad_token_id": 11})", "pad_token_id");
   refuses("gemma", R"({"hidden_size": "8"})", "hidden_size");
@@ -122,7 +125,7 @@ TEST(ConfigTest, RefusesByName) {
   refuses("llama", R"({"rope_scaling": {"rope_type": "llama3", "factor": 8}})", "low_freq_factor");
   refuses("llama", R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor");
   refuses("qwen2", R"({"quantization_config": {"bits": 4}})", "quantization_config");
-  refuses("qwen3", R"({"rope_parameters": {"rope_type": "yarn"}})", "yarn");
+  refuses("qwen3", R"({"rope_parameters": {"rope_type": "dynamic"}})", "dynamic");
   refuses("recurrent_gemma", R"({"block_types": []})", "block_types");
   refuses("recurrent_gemma", R"({"rope_scaling": {"type": "linear", "factor": 2}})", "linear");
   refuses("gpt2", R"({"scale_attn_by_inverse_layer_idx": true})", "inverse_layer_idx");
@@ -157,9 +160,17 @@ class ModelFolderTest : public text_test::FolderTest {
 };
 
 TEST_F(ModelFolderTest, EachFamilyIsSavedAsItselfAndLoadThenSaveGivesTheSameBytes) {
+  std::map<std::string_view, std::string_view> changes = {
+      {"smollm3", R"({"pad_token_id": 1, "no_rope_layer_interval": 2})"},
+      {"phi3", R"({"pad_token_id": 1})"},
+      {"lfm2", R"({"block_multiple_of": 2, "full_attn_idxs": [1]})"},
+      {"qwen3_5_text", R"({"partial_rotary_factor": 0.5, "full_attention_interval": 2,
+          "linear_key_head_dim": 3, "linear_value_head_dim": 2})"},
+      {"gemma4_text", R"({"vocab_size_per_layer_input": 11, "global_head_dim": 8})"}};
   for (const Family& family : kFamilies) {
     SCOPED_TRACE(family.model_type);
-    const Config config = Described(SmallJson(family.model_type));
+    changes.try_emplace(family.model_type, "{}");
+    const Config config = Described(SmallJson(family.model_type, changes[family.model_type]));
     const double loss = SaveBase(config);
     EXPECT_EQ(ReadJson(base() / kConfigFile)["model_type"], family.model_type);
     EXPECT_EQ(io::ReadConfig(base()), config);

@@ -18,7 +18,6 @@ namespace contraflow::text_test::reading_rules {
 namespace {
 
 using detail::DescribeModel;
-using detail::PortableJson;
 using io::Rules;
 
 class ReadingRulesTest : public FolderTest {
@@ -159,6 +158,11 @@ Activation ActivationOf(const Json& json, Rules rules = io::kLatestRules) {
   return DescribeModel(json, "config.json", rules).config.activation;
 }
 
+Json PortableJson(detail::ModelDescription description) {
+  detail::MakePortable(description);
+  return description.json;
+}
+
 TEST(GeluTest, InGemmaItIsTheTanhFormAndIsSavedWithoutAmbiguity) {
   const Json gemma = {{"model_type", "gemma"}, {"hidden_act", "gelu"}};
   const std::pair<Rules, Activation> cases[] = {{Rules::kVersion1, Activation::kGeluErf},
@@ -171,7 +175,7 @@ TEST(GeluTest, InGemmaItIsTheTanhFormAndIsSavedWithoutAmbiguity) {
   }
   const Json llama = {{"model_type", "llama"}, {"hidden_act", "gelu"}};
   EXPECT_EQ(ActivationOf(llama), Activation::kGeluErf);
-  EXPECT_EQ(PortableJson(DescribeModel(llama, "config.json")), llama);
+  EXPECT_EQ(PortableJson(DescribeModel(llama, "config.json"))["hidden_act"], "gelu");
   EXPECT_EQ(detail::DescribeConfig(kErfGemma).json["hidden_act"], "gelu_python");
 }
 

@@ -159,8 +159,8 @@ TEST_F(TokenizerTest, RefusesByName) {
           R"(tokenizer.json: "model" has the unsupported type "Unigram")");
   refuses("/normalizer/normalizers/1/type", "Precompiled", "Precompiled");
   refuses("/pre_tokenizer/type", "Whitespace", "Whitespace");
-  refuses("/post_processor/type", "BertProcessing", "BertProcessing");
-  refuses("/decoder/type", "WordPiece", "WordPiece");
+  refuses("/post_processor/type", "RobertaProcessing", "RobertaProcessing");
+  refuses("/decoder/type", "CTC", "CTC");
   refuses("/model/dropout", 0.1, "dropout");
   refuses("/model/end_of_word_suffix", "</w>", "end_of_word_suffix");
   refuses("/added_tokens/0/single_word", true, "single_word");

@@ -136,9 +136,10 @@ TEST(AdditiveAttentionLayer, MatchesItsFormulaOverValidStepsOnly) {
   });
 }
 
-TEST(RecurrentBlockLayer, PaddingEqualsEachSequenceAlone) {
+template <class Layer, class Options>
+void ExpectPaddingEqualsEachSequenceAlone(const Options& options) {
   Parameters parameters;
-  RecurrentBlock layer(parameters, "block", {.hidden = 11, .width = 18, .blocks = 2});
+  Layer layer(parameters, "block", options);
   Scramble(parameters);
   Context ctx;
   Workspace workspace;
@@ -160,6 +161,15 @@ TEST(RecurrentBlockLayer, PaddingEqualsEachSequenceAlone) {
   for (const auto& [name, gradient] : GradientsOf(parameters)) {
     EXPECT_TRUE(Near(gradient, alone.at(name))) << name;
   }
+}
+
+TEST(RecurrentLayers, PaddingEqualsEachSequenceAlone) {
+  ExpectPaddingEqualsEachSequenceAlone<RecurrentBlock>(
+      RecurrentBlockOptions{.hidden = 11, .width = 18, .blocks = 2});
+  ExpectPaddingEqualsEachSequenceAlone<GatedDeltaNet>(
+      GatedDeltaNetOptions{.hidden = 11, .heads = 2, .key_size = 5, .value_size = 7});
+  ExpectPaddingEqualsEachSequenceAlone<ShortConvolution>(
+      ShortConvolutionOptions{.hidden = 11, .bias = true});
 }
 
 // For a layer of 8 columns in and out.
@@ -211,6 +221,9 @@ TEST(Layers, RefuseABackwardPassThatWouldBeWrong) {
   ExpectMisuseRefused<Mlp>(MlpOptions{.hidden = 8, .intermediate = 5});
   ExpectMisuseRefused<SelfAttention>(GptAttentionOptions(8, 2, 1));
   ExpectMisuseRefused<RecurrentBlock>(RecurrentBlockOptions{.hidden = 8, .width = 6});
+  ExpectMisuseRefused<GatedDeltaNet>(
+      GatedDeltaNetOptions{.hidden = 8, .key_size = 3, .value_size = 2});
+  ExpectMisuseRefused<ShortConvolution>(ShortConvolutionOptions{.hidden = 8});
 }
 
 TEST(Layers, RefuseAWeightWhoseInputWasNotSaved) {

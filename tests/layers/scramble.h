@@ -17,7 +17,8 @@ namespace contraflow::test {
 inline void Scramble(Parameters& parameters) {
   parameters.Initialize(0);
   for (Parameter& parameter : parameters) {
-    const bool gain = NameMatches("*norm.weight", parameter.name());
+    const bool gain = NameMatches("*norm.weight", parameter.name()) ||
+                      NameMatches("layer_scalar", parameter.name());
     const bool small = parameter.rows() == 1 || NameMatches("lora_B", parameter.name());
     testing::FillNormal(parameter.value(), Random().Fork(parameter.name()),
                         small ? 0.25f : 1 / std::sqrt(static_cast<float>(parameter.cols())),

@@ -15,7 +15,7 @@ namespace {
 constexpr BatchLimits kLimits = {.tokens = 160, .sequence_length = 140};
 
 void ForEachWayToRun(const std::function<void(const Config&, const ModelOptions&)>& check) {
-  ForEachFamily([&](const Config& config) {
+  ForEachFamilyAndTheEncoder([&](const Config& config) {
     check(config, {});
     check(WithDropout(config), {.precision = Precision::kBF16, .recompute = true});
     check(config, {.precision = Precision::kBF16, .lora = {.rank = 3, .dropout = 0.1f}});

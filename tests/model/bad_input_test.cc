@@ -122,8 +122,9 @@ TEST(ModelRefusal, UnfreezingBetweenForwardAndBackward) {
 
 TEST(ModelRefusal, AnyOneParameterUnfrozenInBetweenIsRefusedOrRight) {
   Context ctx;
-  ForEachFamily([&](const Config& config) {
+  ForEachFamilyAndTheEncoder([&](const Config& config) {
     Model<> model = Scrambled(config);
+    model.parameters().Unfreeze("*");
     Matrix<float> d_hidden(5, config.hidden);
     testing::FillNormal(d_hidden, Random(1));
     model.Forward(ctx, BatchOf({5}));
@@ -220,7 +221,7 @@ TEST(ModelFault, ANaNReachesItsOwnDocumentOnly) {
     EXPECT_TRUE(SameBits(spoiled.Rows(0, 6), clean.Rows(0, 6)));
     EXPECT_TRUE(SameBits(spoiled.Rows(10, 7), clean.Rows(10, 7)));
 
-    model.parameters().at("layers.0.mlp.up_proj.weight").value().Set(1, 1, kNaN);
+    model.parameters().at("layers.0.mlp.down_proj.weight").value().Set(1, 1, kNaN);
     EXPECT_FALSE(IsFinite(model.LossAndGradient(ctx, batch).sum));
   });
 }

@@ -34,8 +34,12 @@ void ExpectDecodingEqualsFullPass(Context& ctx, Model<>& model, CacheOptions opt
   options.capacity = 16;
   Cache cache(model.config(), options);
   const Tokens texts[] = {RandomTokens(16, 0), RandomTokens(16, 1), RandomTokens(16, 2)};
-  std::vector<Values> expected;
-  for (const Tokens& text : texts) expected.push_back(FullPass(ctx, model, text));
+  // With LongRoPE, later tokens change what earlier ones compute, so each prefix has its own pass.
+  const auto expected = [&](size_t s, size_t length) {
+    if (length == 0) return Values(1, model.config().vocabulary);
+    return FullPass(ctx, model, Tokens(texts[s].data(), texts[s].data() + length))
+        .Rows(length - 1, 1);
+  };
 
   Matrix<float> logits(3, model.config().vocabulary);
   for (const auto& counts : kSteps) {
@@ -44,9 +48,7 @@ void ExpectDecodingEqualsFullPass(Context& ctx, Model<>& model, CacheOptions opt
     model.Decode(ctx, cache, fed, logits);
     for (size_t s = 0; s < 3; ++s) {
       const size_t length = cache.length(s);
-      ASSERT_TRUE(Near(logits[s],
-                       length == 0 ? Values(1, logits.cols()) : expected[s].Rows(length - 1, 1),
-                       tolerance))
+      ASSERT_TRUE(Near(logits[s], expected(s, length), tolerance))
           << "sequence " << s << " after " << length << " tokens";
     }
   }
@@ -55,7 +57,7 @@ void ExpectDecodingEqualsFullPass(Context& ctx, Model<>& model, CacheOptions opt
   cache.Clear(0);
   const std::span<const Token> restart[] = {std::span(texts[2]).first(2), {}, {}};
   model.Decode(ctx, cache, restart, logits);
-  EXPECT_TRUE(Near(logits[0], expected[2].Rows(1, 1), tolerance)) << "in a cleared slot";
+  EXPECT_TRUE(Near(logits[0], expected(2, 2), tolerance)) << "in a cleared slot";
 }
 
 TEST(Decoding, EqualsTheFullPassInEveryFamily) {
@@ -112,6 +114,22 @@ TEST(Decoding, AfterALongPromptAtAnyThreadCount) {
     EXPECT_TRUE(Near(decode(one), FullPass(one, model, text).Rows(399, 1), kModelTolerance));
     EXPECT_TRUE(SameBits(decode(five), decode(one)));
   });
+}
+
+TEST(Decoding, ALocalLayerKeepsOnlyItsWindowAndOneThatBorrowsKeysNothing) {
+  const auto growth = [](const char* family) {
+    return Cache(Small(family), {.capacity = 2000}).bytes() -
+           Cache(Small(family), {.capacity = 1000}).bytes();
+  };
+  EXPECT_EQ(growth("mistral"), 0u);
+  EXPECT_GT(growth("gemma2"), 0u);
+  EXPECT_EQ(2 * growth("gemma2"), growth("gemma"));
+
+  Config shallow = Small("gemma4");
+  shallow.layers = 2;
+  shallow.shared_kv_layers = 0;
+  EXPECT_EQ(Cache(Small("gemma4"), {.capacity = 1000}).bytes(),
+            Cache(shallow, {.capacity = 1000}).bytes());
 }
 
 TEST(Decoding, ARefusedCallLeavesTheCacheAsItWas) {

@@ -20,7 +20,7 @@ TEST(ModelEquivalence, LargeStepsHaveTheSameBitsAtAnyThreadCount) {
   Context one({.threads = 1}), two({.threads = 2}), five({.threads = 5});
   Context many({.executor = &shuffler});
   const Batch batch = BatchOf({301, 1, 130, 97});
-  ForEachFamily([&](Config config) {
+  ForEachFamilyAndTheEncoder([&](Config config) {
     config.hidden = 105;
     config.intermediate = 203;
     config.vocabulary = 301;
@@ -41,7 +41,7 @@ TEST(ModelEquivalence, LargeStepsHaveTheSameBitsAtAnyThreadCount) {
 
 TEST(ModelEquivalence, RecomputationGivesTheSameBitsWithDropout) {
   Context ctx;
-  ForEachFamily([&](const Config& config) {
+  ForEachFamilyAndTheEncoder([&](const Config& config) {
     for (const Precision precision : kPrecisions) {
       for (const LoraOptions& lora : {LoraOptions{}, LoraOptions{.rank = 3, .dropout = 0.2f}}) {
         Model<> keeping = Scrambled(WithDropout(config), {precision, false, lora});
@@ -73,7 +73,7 @@ TEST(ModelEquivalence, DropoutFollowsItsSeedAndIsOffWithoutOne) {
 TEST(ModelEquivalence, PackedDocumentsEqualSeparateRuns) {
   Context ctx;
   const std::vector<size_t> lengths = {9, 1, 14, 2};
-  ForEachFamily([&](const Config& config) {
+  ForEachFamilyAndTheEncoder([&](const Config& config) {
     Model<> model = Scrambled(config);
     Loss loss;
     for (const size_t length : lengths) loss += model.LossAndGradient(ctx, BatchOf({length}));
@@ -87,7 +87,7 @@ TEST(ModelEquivalence, PackedDocumentsEqualSeparateRuns) {
 
 TEST(ModelEquivalence, EarlierBatchesLeaveNothingBehind) {
   Context ctx;
-  ForEachFamily([&](const Config& config) {
+  ForEachFamilyAndTheEncoder([&](const Config& config) {
     for (const bool recompute : {false, true}) {
       Model<> used = Scrambled(config, {.recompute = recompute});
       for (const Batch& batch : {BatchOf({6}), BatchOf({13, 8, 11}), BatchOf({3, 9})}) {

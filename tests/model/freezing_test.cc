@@ -96,7 +96,8 @@ TEST(ModelLora, StartsAsTheBaseModelWithOnlyAdaptersTrained) {
     EXPECT_NEAR(adapted.Evaluate(ctx, BatchOf()).sum, base.Evaluate(ctx, BatchOf()).sum, 1e-4);
     size_t projections = 0;
     for (const Parameter& parameter : base.parameters()) {
-      projections += NameMatches("*_proj.weight", parameter.name());
+      projections += NameMatches("*_proj.weight", parameter.name()) ||
+                     NameMatches("in_proj_*.weight", parameter.name());
     }
     EXPECT_EQ(adapted.parameters().size(), base.parameters().size() + 2 * projections);
     const Outcome outcome = Differentiate(ctx, adapted, BatchOf());

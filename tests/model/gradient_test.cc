@@ -68,7 +68,7 @@ void ExpectTrueGradients(AnyModel& model, const Batch& batch = BatchOf(),
 }
 
 TEST(ModelGradient, EveryParameterOfEveryFamily) {
-  ForEachFamily([](const Config& config) {
+  ForEachFamilyAndTheEncoder([](const Config& config) {
     Model<> model = Scrambled(config);
     ExpectTrueGradients(model, BatchOf(), {}, 6);
   });
@@ -102,7 +102,7 @@ TEST(ModelGradient, OfAStaticConfig) {
 }
 
 TEST(ModelGradient, AdaptersOnEveryProjection) {
-  ForEachFamily([](const Config& config) {
+  ForEachFamilyAndTheEncoder([](const Config& config) {
     Model<> model = Scrambled(config, {.lora = {.rank = 3, .alpha = 5}});
     ExpectTrueGradients(model);
   });
@@ -121,7 +121,7 @@ TEST(ModelGradient, AdaptersOnChosenLayersBesideTrainedWeights) {
 }
 
 TEST(ModelGradient, WithDropout) {
-  ForEachFamily([](const Config& config) {
+  ForEachFamilyAndTheEncoder([](const Config& config) {
     Model<> model = Scrambled(WithDropout(config), {.lora = {.rank = 3, .dropout = 0.25f}});
     model.parameters().Unfreeze("*");
     ExpectTrueGradients(model, BatchOf(), {.dropout = Random(7)}, 0);
@@ -159,7 +159,7 @@ TEST(ModelGradient, OfOtherArchitectures) {
 }
 
 TEST(ModelGradient, OfLongSequencesPastATileAndAWindow) {
-  for (const char* family : {"gemma2", "recurrent_gemma"}) {
+  for (const char* family : {"gemma2", "recurrent_gemma", "qwen3_5"}) {
     Config config = Small(family);
     config.window = 33;
     Model<> model = Scrambled(config);
@@ -169,7 +169,7 @@ TEST(ModelGradient, OfLongSequencesPastATileAndAWindow) {
 
 TEST(ModelGradient, FromOwnEmbeddingsAndOwnLoss) {
   Context ctx;
-  ForEachFamily([&](const Config& config) {
+  ForEachFamilyAndTheEncoder([&](const Config& config) {
     const Batch batch = BatchOf();
     Model<> model = Scrambled(config);
     Matrix<float> x(batch.size(), config.hidden), dx = x, dy = x;
@@ -180,7 +180,7 @@ TEST(ModelGradient, FromOwnEmbeddingsAndOwnLoss) {
     EXPECT_FALSE(model.parameters().at("embed_tokens.weight").has_gradient());
 
     const twin::Weights<double> weights = twin::WeightsOf(model.parameters());
-    const std::string name = "layers.0.mlp.up_proj.weight";
+    const std::string name = "layers.0.mlp.down_proj.weight";
     const auto forward = [&]<class T>(const Array<T>& embeddings, const Array<T>& weight) {
       twin::Weights<T> all(weights.begin(), weights.end());
       all[name] = weight;
@@ -200,7 +200,7 @@ double Length(const Values& values) { return std::sqrt(testing::Project(values, 
 TEST(ModelGradient, InBf16WithEitherMethod) {
   double largest_error = 0;
   Context exact;
-  ForEachFamily([&](const Config& config) {
+  ForEachFamilyAndTheEncoder([&](const Config& config) {
     for (const size_t rank : {size_t{0}, size_t{3}}) {
       Model<> wide = Scrambled(config, {.lora = {rank}});
       Model<> narrow = Scrambled(config, {.precision = Precision::kBF16, .lora = {rank}});

@@ -18,7 +18,7 @@ void ForEachModelWithAHeadAdapter(const std::function<void(Model<>&)>& check) {
     for (const bool recompute : {false, true}) {
       Model<> model = Scrambled(
           WithDropout(config),
-          {.recompute = recompute, .lora = {.rank = 2, .targets = {"lm_head", "up_proj"}}});
+          {.recompute = recompute, .lora = {.rank = 2, .targets = {"lm_head", "*up_proj"}}});
       model.parameters().Unfreeze("*");
       check(model);
     }

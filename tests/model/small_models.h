@@ -79,8 +79,85 @@ inline std::map<std::string, Config> SmallFamilies() {
   gpt2.learned_positions = gpt2.fused_qkv = gpt2.depth_scaled_outputs = true;
   gpt2.qkv_bias = gpt2.attention_output_bias = gpt2.mlp_bias = true;
 
-  return {{"gemma", gemma}, {"gemma2", gemma2}, {"gemma3", gemma3}, {"recurrent_gemma", griffin},
-          {"llama", llama}, {"qwen2", qwen2},   {"qwen3", qwen3},   {"gpt2", gpt2}};
+  Config mistral = qwen3;
+  mistral.qk_norms = false;
+  mistral.mixers = RepeatMixers({Mixer::kLocalAttention});
+  mistral.window = 3;
+  mistral.local_rope = {
+      .base = 100, .factor = 4, .original_length = 16, .blend = RopeBlend::kYarn, .gain = 1.1};
+
+  Config smollm3 = llama;
+  smollm3.without_rope[1] = true;
+
+  Config phi3 = llama;
+  phi3.fused_qkv = phi3.fused_gate_up = true;
+  phi3.rotated_size = 4;
+  phi3.short_context = 8;
+  phi3.rope = {.base = 100, .gain = 1.2, .divisors = {1, 1.5f}};
+  phi3.long_rope = {.base = 100, .gain = 1.2, .divisors = {2, 7}};
+
+  Config granite = llama;
+  granite.embedding_multiplier = 3;
+  granite.residual_multiplier = 0.6f;
+  granite.logit_divisor = 1.5f;
+  granite.attention_scale = 0.3f;
+
+  Config lfm2 = qwen3;
+  lfm2.mixers = RepeatMixers({Mixer::kShortConvolution, Mixer::kGlobalAttention});
+  lfm2.convolution_width = 3;
+  lfm2.convolution_bias = true;
+
+  Config qwen3_5 = qwen3;
+  qwen3_5.norm = NormKind::kRMSUnitOffset;
+  qwen3_5.mixers = RepeatMixers({Mixer::kGatedDelta, Mixer::kGlobalAttention});
+  qwen3_5.gated_attention = true;
+  qwen3_5.rotated_size = 2;
+  qwen3_5.delta_heads = 6;
+  qwen3_5.delta_key_heads = 3;
+  qwen3_5.delta_key_size = 7;
+  qwen3_5.delta_value_size = 9;
+
+  Config gemma4 = gemma3;
+  gemma4.layers = 4;
+  gemma4.norm = NormKind::kRMS;
+  gemma4.rope = {.base = 1000, .turned_share = 0.5};
+  gemma4.kv_heads = gemma4.shared_kv_layers = 2;
+  gemma4.global_head_size = 10;
+  gemma4.global_kv_heads = 1;
+  gemma4.value_norms = gemma4.global_values_from_keys = gemma4.layer_scalars = true;
+  gemma4.shared_intermediate = 35;
+  gemma4.per_layer_size = 13;
+
+  // With the usual epsilon, which the comparisons with transformers have, these magnify all
+  // rounding where a norm's input is small. The last scalar would also have no gradient.
+  lfm2.norm_epsilon = qwen3_5.norm_epsilon = gemma4.norm_epsilon = 0.1f;
+
+  return {{"mistral", mistral},
+          {"smollm3", smollm3},
+          {"phi3", phi3},
+          {"granite", granite},
+          {"lfm2", lfm2},
+          {"qwen3_5", qwen3_5},
+          {"gemma4", gemma4},
+          {"gemma", gemma},
+          {"gemma2", gemma2},
+          {"gemma3", gemma3},
+          {"recurrent_gemma", griffin},
+          {"llama", llama},
+          {"qwen2", qwen2},
+          {"qwen3", qwen3},
+          {"gpt2", gpt2}};
+}
+
+// It is apart from the others, since it cannot decode. Its keys have no bias, whose gradient would
+// be rounding error alone; the comparisons with transformers have it.
+inline Config SmallEncoder() {
+  Config bert = SmallFamilies().at("gpt2");
+  bert.activation = Activation::kGeluErf;
+  bert.fused_qkv = bert.qkv_bias = bert.depth_scaled_outputs = false;
+  bert.bidirectional = bert.norms_last = true;
+  bert.token_types = 2;
+  return bert;
 }
 
 inline Config Small(const std::string& family) { return SmallFamilies().at(family); }
@@ -90,6 +167,12 @@ inline void ForEachFamily(const std::function<void(const Config&)>& check) {
     SCOPED_TRACE(name);
     check(config);
   }
+}
+
+inline void ForEachFamilyAndTheEncoder(const std::function<void(const Config&)>& check) {
+  ForEachFamily(check);
+  SCOPED_TRACE("bert");
+  check(SmallEncoder());
 }
 
 inline Config WithDropout(Config config) {

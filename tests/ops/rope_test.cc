@@ -47,6 +47,16 @@ TEST(Rope, Scaling) {
       RopeCase(9, 64, {.frequencies = {.base = 5e5, .factor = 32, .original_length = 8192}}, 9000));
 }
 
+TEST(Rope, GainsDivisorsAndPairsThatStandStill) {
+  for (const RopeBlend blend : {RopeBlend::kYarn, RopeBlend::kYarnUnrounded}) {
+    const RopeFrequencies yarn = {
+        .factor = 4, .original_length = 64, .high_turns = 8, .blend = blend, .gain = 1.2};
+    ExpectCorrect(RopeCase(9, 38, {.frequencies = yarn}));
+  }
+  ExpectCorrect(RopeCase(9, 46, {23, 6, false, {.gain = 1.3, .divisors = {1, 2.5f, 7}}}));
+  ExpectCorrect(RopeCase(9, 40, {.frequencies = {.base = 10, .turned_share = 0.25}}));
+}
+
 TEST(Rope, FarPositions) {
   for (const size_t farthest : {200'000u, 2'000'000'000u}) {
     ExpectCorrect(RopeCase(9, 64, {.head_size = 32}, farthest));

@@ -9,11 +9,10 @@ import gguf
 import numpy as np
 import torch
 from command import contraflow
-from reference import LLAMA3_ROPE, make_model
+from reference import LLAMA3_ROPE, LONG_ROPE, make_model
 from safetensors.torch import load_file, save_file
 from tokenizers import pre_tokenizers as pre
 from trained_tokenizers import TRAINED, byte_level
-from transformers import AutoConfig
 
 # Rows are whole blocks of every type.
 SIZES = {
@@ -35,6 +34,44 @@ MODELS = {
     "gemma2": ("gemma", {**SIZES, "query_pre_attn_scalar": 64}),
     "gemma3_text": ("gemma", {**SIZES, "query_pre_attn_scalar": 64}),
     "gpt2": ("gpt2", {"vocab_size": 2560, "n_embd": 256, "n_head": 4, "n_layer": 2}),
+    "mistral": ("llama2", {**SIZES, "sliding_window": None}),
+    "smollm3": ("llama3", {**SIZES, "num_hidden_layers": 4, "no_rope_layer_interval": 4}),
+    "granite": ("smollm", SIZES),
+    "phi3": (
+        "llama2",
+        {
+            **SIZES,
+            "sliding_window": None,
+            "pad_token_id": None,
+            "original_max_position_embeddings": 300,
+            "rope_scaling": {
+                **LONG_ROPE["rope_scaling"],
+                "short_factor": [1 + i / 8 for i in range(24)],
+                "long_factor": [2.0 + i for i in range(24)],
+            },
+        },
+    ),
+    "lfm2": ("llama3", {**SIZES, "conv_bias": False, "block_auto_adjust_ff_dim": False}),
+    "qwen3_5_text": (
+        "qwen",
+        {
+            **SIZES,
+            "linear_num_value_heads": 4,
+            "linear_key_head_dim": 64,
+            "linear_value_head_dim": 64,
+        },
+    ),
+    "gemma4_text": (
+        "gemma",
+        {
+            **SIZES,
+            "num_hidden_layers": 4,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "num_kv_shared_layers": 2,
+            "global_head_dim": 128,
+            "hidden_size_per_layer_input": 256,
+        },
+    ),
 }
 TEMPLATE = "{% for m in messages %}[{{ m['role'] }}] {{ m['content'] }}{{ eos_token }}{% endfor %}"
 
@@ -89,24 +126,48 @@ class Conventions:
     """What llama.cpp's converter does to the tensors of a folder."""
 
     def __init__(self, folder):
-        config = json.loads((folder / "config.json").read_text())
-        self.name = config["model_type"].removesuffix("_text")
-        self.head_size = getattr(AutoConfig.from_pretrained(folder), "head_dim", None)
+        self.config = json.loads((folder / "config.json").read_text())
+        name = self.config["model_type"].removesuffix("_text").replace("_", "")
+        self.name = "llama" if name == "mistral" else name
         architecture = {name: key for key, name in gguf.MODEL_ARCH_NAMES.items()}[self.name]
         self.names = gguf.get_tensor_name_map(architecture, 64)
 
     def name_of(self, name):
+        name = name.replace("dt_bias", "dt_proj.bias").replace(
+            "layer_scalar", "layer_scalar.weight"
+        )
         return self.names.get_name(name, try_suffixes=(".weight", ".bias"))
 
     def apply(self, name, values, undo=False):
-        if self.name == "llama" and ("q_proj" in name or "k_proj" in name):
-            halves = (self.head_size // 2, 2) if undo else (2, self.head_size // 2)
-            return (
-                values.reshape(-1, *halves, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
-            )
-        if self.name.startswith("gemma") and name.endswith("norm.weight"):
+        if "conv" in name and values.ndim == 3 - undo and "_proj" not in name:
+            values = values[:, None] if undo else values[:, 0]
+        if self.name in ("llama", "smollm3", "granite") and ("q_proj" in name or "k_proj" in name):
+            usual = self.config["hidden_size"] // self.config["num_attention_heads"]
+            return swap_axes(values, 2, self.config.get("head_dim", usual) // 2, 1, undo)
+        if "linear_attn" in name:
+            return self.apply_to_delta_net(name, values, undo)
+        if self.name in ("gemma", "gemma2", "gemma3", "qwen35") and name.endswith("norm.weight"):
             return values - 1 if undo else values + 1
         return values.T if self.name == "gpt2" and ".c_" in name else values
+
+    def apply_to_delta_net(self, name, values, undo):
+        keys, size = self.config["linear_num_key_heads"], self.config["linear_value_head_dim"]
+        heads = (keys, self.config["linear_num_value_heads"] // keys)
+        if "A_log" in name:
+            values = np.log(-values) if undo else -np.exp(values)
+        if "qkv" in name or "conv1d" in name:
+            first = 2 * keys * self.config["linear_key_head_dim"]
+            return np.concatenate([values[:first], swap_axes(values[first:], *heads, size, undo)])
+        if "out_proj" in name:
+            return swap_axes(values.T, *heads, size, undo).T
+        if "norm" in name:
+            return values
+        return swap_axes(values, *heads, size if "in_proj_z" in name else 1, undo)
+
+
+def swap_axes(rows, outer, inner, size, undo):
+    axes = (inner, outer) if undo else (outer, inner)
+    return rows.reshape(-1, *axes, size, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
 
 
 def read_tensors(file):

@@ -14,6 +14,7 @@ TOKENIZER_FILES = {
 }
 MODEL_FILES = ["config.json", "generation_config.json", "model.safetensors"]
 PUBLISHED = list(TOKENIZER_FILES)
+LARGE = ["HuggingFaceTB/SmolLM3-3B", "ibm-granite/granite-3.3-2b-instruct"]
 
 
 def link_files(name: str, files: list[str], folder: Path) -> Path:
@@ -29,3 +30,9 @@ def download_tokenizer(name: str, folder: Path) -> Path:
 
 def download_model(name: str, folder: Path) -> Path:
     return link_files(name, MODEL_FILES + TOKENIZER_FILES[name], folder)
+
+
+def download_shards(name: str, folder: Path) -> Path:
+    files = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+    files += ["model.safetensors.index.json"]
+    return link_files(name, files + [f"model-0000{i}-of-00002.safetensors" for i in (1, 2)], folder)

@@ -34,6 +34,17 @@ LLAMA3_ROPE = {
 }
 SLIDING = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
 
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+# Of the examples below, two are longer than that context.
+LONG_ROPE = {
+    "max_position_embeddings": 480,
+    "original_max_position_embeddings": 60,
+    "rope_scaling": {
+        "type": "longrope",
+        "short_factor": [1.0, 1.1, 1.3],
+        "long_factor": [1.5, 3.0, 7.0],
+    },
+}
 FAMILIES: dict[str, dict[str, Any]] = {
     "gemma": SIZES,
     "gemma2": {
@@ -72,6 +83,60 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "eos_token_id": None,
         "bos_token_id": None,
     },
+    "mistral": {**SIZES, "sliding_window": 9},
+    "smollm3": {
+        **SIZES,
+        "no_rope_layer_interval": 2,
+        "pad_token_id": None,
+        "rope_theta": 200.0,
+        "rope_scaling": YARN,
+    },
+    "phi3": {
+        **SIZES,
+        **LONG_ROPE,
+        "hidden_size": 54,
+        "head_dim": 9,
+        "partial_rotary_factor": 0.75,
+        "sliding_window": 9,
+        "pad_token_id": 0,
+    },
+    "granite": {
+        **SIZES,
+        "embedding_multiplier": 3.0,
+        "residual_multiplier": 0.4,
+        "attention_multiplier": 0.2,
+        "logits_scaling": 1.7,
+    },
+    "lfm2": {
+        **SIZES,
+        "full_attn_idxs": [1],
+        "conv_bias": True,
+        "block_multiple_of": 7,
+        "block_ffn_dim_multiplier": 1.3,
+    },
+    "qwen3_5_text": {
+        **SIZES,
+        "head_dim": 24,
+        "full_attention_interval": 2,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 6,
+        "linear_key_head_dim": 11,
+        "linear_value_head_dim": 7,
+        "rope_parameters": {"rope_theta": 200.0, "mrope_section": [1, 1, 1]},
+    },
+    "gemma4_text": {
+        **SIZES,
+        "num_hidden_layers": 5,
+        "layer_types": [*["sliding_attention", "full_attention"] * 2, "full_attention"],
+        "sliding_window": 9,
+        "global_head_dim": 18,
+        "num_kv_shared_layers": 3,
+        "use_double_wide_mlp": True,
+        # With very few, some token's vector nearly vanishes, and its norm magnifies any rounding.
+        "hidden_size_per_layer_input": 13,
+        "vocab_size_per_layer_input": 131,
+        "final_logit_softcapping": 5.0,
+    },
 }
 
 
@@ -83,19 +148,29 @@ def randomize(parameters: Any, seed: int = 0) -> None:
             noise = torch.randn_like(parameter)
             if name.endswith("recurrent_param"):
                 parameter.copy_(noise - 3)
+            elif name.endswith("A_log"):
+                parameter.copy_(2 * noise - 2)
             elif parameter.dim() == 1:
                 parameter.add_(0.3 * noise)
             else:
                 parameter.copy_(0.15 * noise)
 
 
+def config_of(family: str, **changes: Any) -> dict[str, Any]:
+    config = {"model_type": family, **FAMILIES[family], **changes}
+    if "vocab_size_per_layer_input" in config:
+        config["vocab_size_per_layer_input"] = config["vocab_size"]
+    return config
+
+
 def make_model(folder: Path, family: str, seed: int = 0, **changes: Any) -> Path:
     """Saves random weights beside a config.json that has only the given keys, as they are spelt."""
-    text = json.dumps({"model_type": family, **FAMILIES[family], **changes})
+    text = json.dumps(config_of(family, **changes))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(text)
     model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
-    randomize(model.named_parameters(), seed)
+    scalars = [(name, b) for name, b in model.named_buffers() if name.endswith("layer_scalar")]
+    randomize([*model.named_parameters(), *scalars], seed)
     model.generation_config.pad_token_id = None  # it would refuse a negative one
     model.save_pretrained(folder)
     (folder / "config.json").write_text(text)
@@ -187,6 +262,11 @@ def assert_close(
 
 def assert_greedy(model: Any, prompt: list[int], output: list[int]) -> None:
     """Each token is the best by one forward pass, without a cache, over all that came before."""
+    # With LongRoPE, the tokens up to the original length must not be run with those beyond it.
+    short = getattr(model.config, "original_max_position_embeddings", 0) + 1 - len(prompt)
+    if 0 < short < len(output):
+        assert_greedy(model, prompt, output[:short])
+        prompt, output = prompt + output[:short], output[short:]
     with torch.no_grad():
-        logits = model(input_ids=torch.tensor([prompt + output]), use_cache=False).logits[0]
-    assert logits[len(prompt) - 1 : -1].argmax(-1).tolist() == output
+        logits = model(input_ids=torch.tensor([prompt + output[:-1]]), use_cache=False).logits[0]
+    assert logits[len(prompt) - 1 :].argmax(-1).tolist() == output

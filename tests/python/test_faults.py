@@ -114,10 +114,10 @@ def set_aside(name):
         (None, "train"),
         (None, "merge"),
         ("other train", "train"),
-        ("other train", "lora"),
-        ("other lora", "lora"),
-        ("other lora", "train"),
-        ("other train", "merge"),
+        pytest.param("other train", "lora", marks=pytest.mark.slow),
+        pytest.param("other lora", "lora", marks=pytest.mark.slow),
+        pytest.param("other lora", "train", marks=pytest.mark.slow),
+        pytest.param("other train", "merge", marks=pytest.mark.slow),
     ],
 )
 def test_a_folder_holds_the_old_result_or_the_new_or_does_not_load(

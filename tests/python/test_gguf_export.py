@@ -22,7 +22,7 @@ from gguf_models import (
 )
 from llama_cpp_tools import quantize, serving
 from published import PUBLISHED, download_model
-from reference import load, make_model
+from reference import YARN, load, make_model
 from safetensors.torch import load_file
 from trained_tokenizers import prose
 
@@ -69,8 +69,9 @@ def test_each_family_alone_merged_and_with_its_adapter_apart(family, tmp_path):
     conventions, tensors = Conventions(folder), read_tensors(file)
     for name, values in load_file(folder / "model.safetensors").items():
         stored = tensors.pop(conventions.name_of(name))
-        assert np.array_equal(stored, conventions.apply(name, values.numpy())), name
-    assert tensors.keys() <= {"rope_freqs.weight"}
+        rounding = 3e-7 if "A_log" in name else 0  # of the exponential
+        assert np.allclose(stored, conventions.apply(name, values.numpy()), rounding, 0), name
+    assert all(name.startswith("rope_f") for name in tensors)
     with serving(file) as server:
         assert_same_model(server, load(folder), folder)
         messages = [{"role": "user", "content": "Hi"}]
@@ -80,6 +81,12 @@ def test_each_family_alone_merged_and_with_its_adapter_apart(family, tmp_path):
     adapted, flags = load_adapted(folder, adapter), ("--adapter", adapter)
     with serving(export(file, tmp_path / "merged.gguf", *flags, "--type", "f32")) as server:
         assert_same_model(server, adapted, folder, *flags)
+    if family == "gemma4_text":
+        out = ("--out", tmp_path / "adapter.gguf", "--adapter-only")
+        assert "would ignore" in refusal("export", "--model", folder, *flags, *out)
+        others = {"target_modules": "all-linear", "exclude_modules": ["per_layer_model_projection"]}
+        adapter = make_adapter(folder, tmp_path / "other", lora_alpha=1, **others)
+        adapted, flags = load_adapted(folder, adapter), ("--adapter", adapter)
     apart = export(folder, tmp_path / "adapter.gguf", *flags, "--adapter-only")
     with serving(file, "--lora", apart) as server:
         assert_same_model(server, adapted, file, *flags)
@@ -92,12 +99,18 @@ def test_each_family_alone_merged_and_with_its_adapter_apart(family, tmp_path):
         ("gemma3_text", {"query_pre_attn_scalar": 20, "tie_word_embeddings": False}),
         ("gemma3_text", {"sliding_window_pattern": 1}),
         ("llama", {"rope_scaling": {"rope_type": "linear", "factor": 2.0}, "mlp_bias": True}),
+        ("qwen3", {"rope_scaling": {**YARN, "attention_factor": 1.3}}),
+        ("mistral", {"sliding_window": 256}),
+        ("phi3", {"original_max_position_embeddings": 8}),
+        ("gemma4_text", {"attention_k_eq_v": True, "num_global_key_value_heads": 1}),
+        ("gemma4_text", {"hidden_size_per_layer_input": 0, "num_kv_shared_layers": 0}),
     ],
 )
 def test_settings_that_published_models_lack(family, changes, tmp_path):
     folder = make_servable_model(tmp_path / "model", family, **changes)
-    with serving(export(folder, tmp_path / "model.gguf", "--type", "f32")) as server:
-        assert_same_model(server, load(folder), folder)
+    file = export(folder, tmp_path / "model.gguf", "--type", "f32")
+    with serving(file) as server:
+        assert_same_model(server, load(folder), file)
 
 
 @pytest.mark.parametrize("style", ["gpt2", "smollm", "llama3", "qwen", "llama2", "gemma"])

@@ -18,7 +18,7 @@ from command import (
     start,
     wait_until,
 )
-from gguf_models import export, make_servable_model, rewrite
+from gguf_models import export, make_servable_model, read_tensors, rewrite
 from llama_cpp_tools import split
 
 Type = gguf.GGMLQuantizationType
@@ -95,6 +95,29 @@ def test_forms_of_one_model(good, tmp_path):
     assert f"{second}: No such file" in refusal("eval", "--model", first, "--data", TEXT)
 
 
+def test_the_projections_of_a_delta_rule_may_be_stored_as_one(good, tmp_path):
+    file = export(
+        make_servable_model(tmp_path / "model", "qwen3_5_text"),
+        tmp_path / "apart.gguf",
+        "--type",
+        "f32",
+    )
+    stored, tensors = read_tensors(file), {}
+    merges = {
+        "attn_qkv_gate": ("attn_qkv", "attn_gate"),
+        "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
+    }
+    for whole, parts in merges.items():
+        names = [f"blk.0.{part}.weight" for part in parts]
+        rows = np.concatenate([stored[name] for name in names])
+        tensors |= {
+            f"blk.0.{whole}.weight": (rows, gguf.GGMLQuantizationType.F32),
+            **dict.fromkeys(names),
+        }
+    merged = rewrite(file, tmp_path / "merged.gguf", tensors=tensors)
+    assert loss_of(merged, good) == loss_of(file, good)
+
+
 def test_an_end_of_turn_that_a_converter_took_for_an_ordinary_token(good, tmp_path):
     ordinary = rewrite(good, tmp_path / "model.gguf", {"tokenizer.ggml.token_type": [1] * 2560})
     ids = contraflow("generate", "--model", ordinary, "--prompt", "<|im_end|>", "--max-tokens", 0)
@@ -133,7 +156,7 @@ BAD_FILES = [
     (changed({"llama.feed_forward_length": 1 << 24}), "where [16777216, 256] is expected"),
     (changed({"llama.attention.head_count": [4, 2]}), "not a list"),
     (changed({"llama.expert_count": 8}), '"llama.expert_count" is not supported'),
-    (changed({"llama.rope.scaling.type": "yarn"}), '"yarn", which is not supported'),
+    (changed({"llama.rope.scaling.type": "dynamic"}), '"dynamic", which is not supported'),
     (changed({"llama.rope.scaling.attn_factor": 2.0}), "attn_factor"),
     (changed({"tokenizer.ggml.model": "t5"}), '"t5", which is not supported'),
     (changed({"tokenizer.ggml.model": "none"}), "has no tokenizer"),

@@ -1,6 +1,7 @@
 """int8 against transformers in float64, and through each command."""
 
 import json
+import statistics
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,9 @@ from reference import (
 )
 
 INT8 = ("--precision", "int8")
+# Their random weights magnify any error: one normalises sums that may nearly cancel, and the other
+# does not scale its attention scores down.
+SENSITIVE = ("qwen3_5_text", "gemma4_text")
 
 
 def cosine(ours, theirs):
@@ -25,6 +29,19 @@ def cosine(ours, theirs):
         torch.cat([each[name].double().flatten() for name in theirs]) for each in (ours, theirs)
     )
     return (a @ b / a.norm() / b.norm()).item()
+
+
+def with_noise(model, share=0.01):
+    """Each linear layer's output, and its input's gradient, is as far off as one in int8."""
+
+    def disturbed(x):
+        return x + share * x.detach().square().mean(-1, keepdim=True).sqrt() * torch.randn_like(x)
+
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(lambda _, x, y: disturbed(y))
+            layer.register_full_backward_hook(lambda _, dx, dy: (disturbed(dx[0]),))
+    return model
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -36,7 +53,16 @@ def test_each_family_has_the_gradient_of_transformers(family, tmp_path):
     exact_loss, exact = loss_and_gradients(load(folder), examples)
     print(f"{family}: cosine {cosine(gradients, exact):.4f}")
     assert loss == pytest.approx(exact_loss, rel=2e-3)
-    assert cosine(gradients, exact) > 0.985
+    if family not in SENSITIVE:
+        assert cosine(gradients, exact) > 0.985
+        return
+    noisy = with_noise(load(folder))
+    cosines = []
+    for _ in range(5):
+        noisy.zero_grad()
+        cosines.append(cosine(loss_and_gradients(noisy, examples)[1], exact))
+    print(f"transformers with noise: {min(cosines):.2f} to {max(cosines):.2f}")
+    assert 1 - cosine(gradients, exact) < 2 * (1 - statistics.median(cosines))
 
 
 @pytest.mark.parametrize("name", PUBLISHED)

@@ -9,8 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from encoders import BERT, MINILM, TOKENIZER_FILES
 from huggingface_hub import hf_hub_download
-from published import PUBLISHED, download_tokenizer
+from published import LARGE, PUBLISHED, download_tokenizer, link_files
 from tokenizers import Tokenizer
 from trained_tokenizers import TRAINED, hard_texts
 from transformers import AutoTokenizer
@@ -31,6 +32,8 @@ def tokenize(folder, vocab_size, texts):
 
 def check_against_package(folder, resaved):
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    reference.no_truncation()
+    reference.no_padding()
     texts = hard_texts([token.content for token in reference.get_added_tokens_decoder().values()])
     results, warnings = tokenize(folder, reference.get_vocab_size(), texts)
     assert warnings == ""
@@ -69,6 +72,14 @@ def test_trained_tokenizer_matches(family, tmp_path, tmp_path_factory):
 @pytest.mark.parametrize("model", PUBLISHED)
 def test_published_tokenizer_matches(model, tmp_path, tmp_path_factory):
     check_against_package(download_tokenizer(model, tmp_path), tmp_path_factory.mktemp("resaved"))
+
+
+@pytest.mark.parametrize(
+    "model", [BERT, MINILM, *(pytest.param(name, marks=pytest.mark.slow) for name in LARGE)]
+)
+def test_further_published_tokenizers_match(model, tmp_path):
+    folder = link_files(model, TOKENIZER_FILES, tmp_path)
+    check_against_package(folder, None)
 
 
 def flagged(content, **flags):

@@ -11,6 +11,8 @@ from command import contraflow, refusal
 from reference import (
     FAMILIES,
     LLAMA3_ROPE,
+    LONG_ROPE,
+    YARN,
     assert_close,
     assert_greedy,
     autocast_loss_and_gradients,
@@ -147,6 +149,22 @@ def test_the_config_as_transformers_saves_it(family, small, data, tmp_path):
         ("qwen3", {"attention_bias": False, "max_window_layers": 0, "hidden_act": "sigmoid"}),
         ("gpt2", {"n_inner": 51, "scale_attn_weights": False, "activation_function": "gelu"}),
         ("gpt2", {"hidden_size": 30, "tie_word_embeddings": False, "pad_token_id": 0}),
+        ("qwen3", {"rope_scaling": {**YARN, "beta_fast": 4, "truncate": False}}),
+        ("llama", {"rope_scaling": {**YARN, "factor": None, "mscale": 2, "mscale_all_dim": 0.5}}),
+        ("gemma3_text", {"rope_scaling": {**YARN, "attention_factor": 1.5}}),
+        ("llama", {**LONG_ROPE, "head_dim": 6}),
+        ("mistral", {"sliding_window": None}),
+        ("mistral", {"layer_types": ["full_attention", *["sliding_attention"] * 2]}),
+        ("smollm3", {"no_rope_layers": [0, 1, 1], "use_sliding_window": True, "sliding_window": 5}),
+        ("phi3", {"rope_scaling": {**LONG_ROPE["rope_scaling"], "type": "su", "factor": 3.0}}),
+        ("phi3", {"rope_scaling": None, "sliding_window": None, "embd_pdrop": 0.5}),
+        ("granite", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
+        ("lfm2", {"block_ff_dim": 50, "block_multiple_of": 1, "tie_embedding": False}),
+        ("lfm2", {"layer_types": ["conv"] * 3, "conv_bias": False, "conv_L_cache": 5}),
+        ("qwen3_5_text", {"linear_num_key_heads": 6, "attention_bias": True, "hidden_act": "gelu"}),
+        ("gemma4_text", {"attention_k_eq_v": True, "num_global_key_value_heads": 1}),
+        ("gemma4_text", {"hidden_size_per_layer_input": 0, "num_global_key_value_heads": 1}),
+        ("gemma4_text", {"layer_types": None, "num_kv_shared_layers": 0, "attention_bias": True}),
     ],
 )
 def test_settings_mean_what_they_do_in_transformers(family, changes, data, tmp_path):
@@ -195,8 +213,9 @@ def test_transformers_loads_what_was_trained(family, small, data, tmp_path):
     before, after = (load_file(folder / "model.safetensors") for folder in (source, out))
     assert before.keys() == after.keys()
     for name, tensor in after.items():
-        assert tensor.dtype == (torch.bfloat16 if ".0." in name else torch.float32), name
-        assert torch.equal(tensor.float(), before[name].float()) == (".0." in name), name
+        frozen = ".0." in name or name.endswith("layer_scalar")
+        assert tensor.dtype == (torch.bfloat16 if frozen else torch.float32), name
+        assert torch.equal(tensor.float(), before[name].float()) == frozen, name
     assert AutoModelForCausalLM.from_pretrained(out).dtype == torch.float32
     carried = "generation_config.json"
     assert (out / carried).read_bytes() == (source / carried).read_bytes()
@@ -204,7 +223,10 @@ def test_transformers_loads_what_was_trained(family, small, data, tmp_path):
     assert loss == pytest.approx(mean_loss(load(out), EXAMPLES).item(), rel=1e-5)
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "gpt2"])
+# transformers 4 has neither of the last two.
+@pytest.mark.parametrize(
+    "family", sorted(FAMILIES.keys() - {"gpt2", "qwen3_5_text", "gemma4_text"})
+)
 def test_a_saved_config_means_the_same_without_rope_parameters(family, data, tmp_path):
     """transformers 5 saves that key alone, and transformers 4 ignores it."""
     source, out = tmp_path / "source", tmp_path / "out"
@@ -225,6 +247,12 @@ def test_a_saved_config_means_the_same_without_rope_parameters(family, data, tmp
 
 LLAMA_FIELDS = {"embedding_scale": "none", "norm": "rms", "activation": "silu"}
 MIXED_FIELDS = {"mixers": ["local_attention", "global_attention"], "window": 9, "post_norms": True}
+YARN_FIELDS = {"rope_blend": "yarn", "rope_factor": 2, "rope_original_length": 64, "rope_gain": 1.2}
+LONG_FIELDS = {
+    "short_context": 60,
+    "rope_divisors": [1, 1, 1, 2, 2],
+    "long_rope_divisors": [2, 3, 4, 5, 6],
+}
 GPT2_FLAGS = ("learned_positions", "mlp_bias", "fused_qkv", "qkv_bias", "attention_output_bias")
 
 
@@ -252,6 +280,39 @@ GPT2_FLAGS = ("learned_positions", "mlp_bias", "fused_qkv", "qkv_bias", "attenti
         ("llama", {**LLAMA_FIELDS, "rope_factor": 8, "rope_original_length": 64}),
         ("qwen2", {**LLAMA_FIELDS, "qkv_bias": True}),
         ("qwen3", {**LLAMA_FIELDS, "qk_norms": True}),
+        ("llama", {**LLAMA_FIELDS, **YARN_FIELDS}),
+        ("mistral", {**LLAMA_FIELDS, "mixers": ["local_attention"] * 2, "window": 9}),
+        ("smollm3", {**LLAMA_FIELDS, "without_rope": [False, True]}),
+        ("phi3", {**LLAMA_FIELDS, **LONG_FIELDS, "fused_qkv": True, "fused_gate_up": True}),
+        ("granite", {**LLAMA_FIELDS, "logit_divisor": 2, "attention_scale": 0.2}),
+        (
+            "lfm2",
+            {**LLAMA_FIELDS, "qk_norms": True, "mixers": ["short_convolution", "global_attention"]},
+        ),
+        (
+            "qwen3_5_text",
+            {
+                **dict.fromkeys(
+                    ("delta_heads", "delta_key_heads", "delta_key_size", "delta_value_size"), 3
+                ),
+                "embedding_scale": "none",
+                "mixers": ["gated_delta", "global_attention"],
+                "qk_norms": True,
+                "gated_attention": True,
+            },
+        ),
+        (
+            "gemma4_text",
+            {
+                **MIXED_FIELDS,
+                **dict.fromkeys(("qk_norms", "value_norms", "layer_scalars"), True),
+                "norm": "rms",
+                "attention_scale": 1,
+                "per_layer_size": 3,
+                "global_head_size": 16,
+                "rope_turned_share": 0.5,
+            },
+        ),
         (
             "gpt2",
             {

@@ -47,17 +47,17 @@ def prose():
     return (ROOT / "LICENSE").read_text()
 
 
-def train(tokenizer, specials, alphabet=(), **options):
+def train(tokenizer, specials, alphabet=(), trainer=trainers.BpeTrainer, **options):
     rng = random.Random(0)
     lines = prose().splitlines() + [awkward_text(rng, 20) for _ in range(300)]
-    trainer = trainers.BpeTrainer(
+    training = trainer(
         vocab_size=2500,
         special_tokens=specials,
         initial_alphabet=list(alphabet),
         show_progress=False,
         **options,
     )
-    tokenizer.train_from_iterator(lines, trainer)
+    tokenizer.train_from_iterator(lines, training)
 
 
 def byte_level(*steps, normalizer=None, ignore_merges=False):
@@ -150,7 +150,21 @@ def unknown_token():
     return tokenizer
 
 
+def word_pieces(**normalizer):
+    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]", max_input_chars_per_word=20))
+    tokenizer.normalizer = norm.BertNormalizer(**normalizer)
+    tokenizer.pre_tokenizer = pre.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    specials = ["[UNK]", "[CLS]", "[SEP]"]
+    train(tokenizer, specials, trainer=trainers.WordPieceTrainer, limit_alphabet=120)
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    return tokenizer
+
+
 TRAINED = {
+    "bert_uncased": word_pieces,
+    "bert_cased": lambda: word_pieces(lowercase=False),
+    "bert_accents": lambda: word_pieces(strip_accents=False, handle_chinese_chars=False),
     "gemma": gemma,
     "llama2": llama2,
     "llama2_metaspace": lambda: metaspace("first"),

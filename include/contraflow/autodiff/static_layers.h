@@ -109,6 +109,13 @@ using StaticSelfAttention = detail::StaticBlock<SelfAttention, SelfAttentionOpti
 template <size_t kHidden>
 using StaticRecurrentBlock = detail::StaticBlock<RecurrentBlock, RecurrentBlockOptions, kHidden>;
 
+template <size_t kHidden>
+using StaticGatedDeltaNet = detail::StaticBlock<GatedDeltaNet, GatedDeltaNetOptions, kHidden>;
+
+template <size_t kHidden>
+using StaticShortConvolution =
+    detail::StaticBlock<ShortConvolution, ShortConvolutionOptions, kHidden>;
+
 template <size_t kHidden, size_t kMemory = kHidden>
 class StaticCrossAttention : public CrossAttention, private detail::NeverCopied {
   using Options = CrossAttentionOptions;

@@ -45,6 +45,13 @@ std::string Concat(const Parts&... parts) {
   return text;
 }
 
+// Adds an item to a list that commas separate.
+template <class Part>
+void AppendListed(std::string& list, const Part& item) {
+  if (!list.empty()) list += ", ";
+  AppendPart(list, item);
+}
+
 template <class... Parts>
 [[noreturn]] void Fail(const Parts&... parts) {
 #if defined(__cpp_exceptions)

@@ -40,9 +40,8 @@ class EvaluationJob {
     if (inputs_.has_new_head())
       plan_.warnings.emplace_back("this model is no classifier yet, so its head is a random one");
 
-    plan_.length =
-        data.is_text() ? DefaultLength(model.config()) : detail::LongestSequence(model.config());
-    if (options_.length != 0) plan_.length = options_.length;
+    plan_.length = inputs_.LengthOr(data.is_text() ? DefaultLength(model.config())
+                                                   : detail::LongestSequence(model.config()));
     batches_.emplace(data, BatchShape{options_.batch, plan_.length});
     plan_.training = detail::Summarize(data, *batches_);
     plan_.examples_cut = batches_->examples_cut();

@@ -21,7 +21,7 @@ inline constexpr std::string_view kHeadName = "lm_head.weight";
 // Whether only products and lookups read it, so that it can be mapped or quantised.
 inline bool IsMatrix(const Parameter& parameter) {
   return ParameterAccess::projects(parameter) || parameter.name() == kEmbeddingName ||
-         parameter.name() == kHeadName;
+         parameter.name() == kHeadName || parameter.name() == kPerLayerTableName;
 }
 
 inline bool CanHold(const Parameter& parameter, const WeightType& type) {
@@ -32,6 +32,7 @@ inline bool CanHold(const Parameter& parameter, const WeightType& type) {
 inline uint64_t WeightBytesIn(const AnyModel& model, BlockType type, bool freezes) {
   uint64_t bytes = 0;
   for (const Parameter& parameter : model.parameters()) {
+    if (ParameterAccess::stays_in_file(parameter)) continue;
     const bool changes = (freezes || parameter.frozen()) && CanHold(parameter, type);
     bytes += changes ? parameter.rows() * RowBytes(type, parameter.cols()) : parameter.bytes();
   }

@@ -61,8 +61,7 @@ class GenerationConfig {
     for (const auto& item : keys.items()) {
       const auto found = json_.find(item.key());
       if (found == json_.end() || found->is_null() || *found == item.value()) continue;
-      text += detail::Concat(text.empty() ? "" : ", ", item.key(), " ",
-                             detail::Excerpt(found->dump(), 40));
+      detail::AppendListed(text, item.key() + " " + detail::Excerpt(found->dump(), 40));
     }
     return text;
   }

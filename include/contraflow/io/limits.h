@@ -30,6 +30,7 @@ inline constexpr size_t kMaxPieceBytes = 256;  // of a SentencePiece token that 
 // Tokenizers. Gemma 3's file has 33 MB and 262,144 tokens.
 inline constexpr size_t kMaxTokenizerBytes = size_t{128} << 20;
 inline constexpr size_t kMaxTokenizerIds = size_t{1} << 22;
+inline constexpr size_t kMaxWordPieceCharacters = 256;  // the search for pieces is cubic in them
 inline constexpr size_t kMaxTokenBytes = 4096;
 inline constexpr size_t kMaxTokenizerSteps = 16;
 inline constexpr size_t kMaxPatternBytes = 4096;

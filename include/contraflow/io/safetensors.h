@@ -41,7 +41,7 @@ using TensorMetadata = std::map<std::string, std::string, std::less<>>;
 
 inline std::string ShapeText(const TensorShape& shape) {
   std::string text;
-  for (const size_t extent : shape) text += Concat(text.empty() ? "" : ", ", extent);
+  for (const size_t extent : shape) AppendListed(text, extent);
   return "[" + text + "]";
 }
 

@@ -74,7 +74,7 @@ inline void SaveGradients(const AnyModel& model, const Loss& loss,
                           const GradientFileOptions& options = {}) {
   CheckGradientFile(model, file, options);
   const detail::SavedForm form(model, model.config().tied_head);
-  const detail::TensorNames names = form.Names();
+  const detail::TensorNames names = form.Names(), modules = form.NamesInAdapter();
   const detail::ParameterOwners owners(model);
   const auto tokens = static_cast<float>(std::max<size_t>(loss.tokens, 1));
 
@@ -84,8 +84,8 @@ inline void SaveGradients(const AnyModel& model, const Loss& loss,
     const detail::ParameterOwner owner = owners(parameter.name());
     const bool beside_lora = form.IsBesideLora(parameter);
     const auto stored_form = [&] {
-      if (owner == detail::ParameterOwner::kAdapter) return names.InAdapter(parameter);
-      return beside_lora ? names.CopyInAdapter(parameter) : names.InCheckpoint(parameter);
+      if (owner == detail::ParameterOwner::kAdapter) return modules.InAdapter(parameter);
+      return beside_lora ? modules.CopyInAdapter(parameter) : names.InCheckpoint(parameter);
     };
     detail::TensorToWrite tensor = owner == detail::ParameterOwner::kUser
                                        ? detail::WholeParameter(parameter.name(), parameter)
@@ -99,7 +99,7 @@ inline void SaveGradients(const AnyModel& model, const Loss& loss,
     if (model.config().tied_head && parameter.name() == detail::kEmbeddingName &&
         form.naming.has_head && !beside_lora) {
       if (form.naming.has_embedding) tensors.push_back(tensor);
-      tensor.name = detail::kHeadName;
+      tensor.name = names.Name(detail::kHeadName);
     }
     tensors.push_back(std::move(tensor));
   }

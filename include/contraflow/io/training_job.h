@@ -55,7 +55,7 @@ class TrainingJob {
         options_(std::move(options)),
         rules_(CheckFolderAndRecallRun()),
         inputs_(options_, Loading()) {
-    plan_.length = options_.length != 0 ? options_.length : DefaultLength(inputs_.config());
+    plan_.length = inputs_.LengthOr(DefaultLength(inputs_.config()));
     data_.emplace(options_, inputs_, plan_);
     model_.emplace(inputs_.OpenModel());
     CheckWhatWillBeSaved();

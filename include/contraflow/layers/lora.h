@@ -21,6 +21,14 @@ struct LoraOptions {
   float scale() const { return alpha == 0 ? 1 : alpha / static_cast<float>(rank); }
 };
 
+namespace detail {
+
+// For linear layers that are not among the default targets.
+inline LoraOptions OnlyWhereNamed(const LoraOptions& lora) {
+  return lora.targets.empty() ? LoraOptions() : lora;
+}
+
+}  // namespace detail
 }  // namespace contraflow
 
 #endif  // CONTRAFLOW_LAYERS_LORA_H_

@@ -22,7 +22,8 @@ struct MlpOptions {
   float output_dropout = 0;
   float deviation = 0.02f;
   float output_deviation = 0.02f;
-  LoraOptions lora = {};  // unlike in a Model, the base weights are trained until frozen
+  LoraOptions lora = {};    // unlike in a Model, the base weights are trained until frozen
+  bool fused_gate = false;  // one projection gives the gate and then up; it needs `gated`
 };
 
 namespace detail {
@@ -31,7 +32,8 @@ struct SavedMlp {
   SavedCall call;
   SingleUse once;
   AnyConstView x;
-  Projection gate = {}, up = {}, down = {};
+  Projection gate_proj = {}, up_proj = {}, down_proj = {};
+  AnyView gate = {}, up = {};
 };
 
 }  // namespace detail
@@ -40,13 +42,15 @@ class Mlp : public detail::RemembersForward<Mlp, detail::SavedMlp> {
  public:
   using Saved = detail::SavedMlp;
 
-  // Adds the linear layers `name`.gate_proj, .up_proj and .down_proj.
+  // Adds the linear layers `name`.gate_proj and .up_proj (or .gate_up_proj) and .down_proj.
   Mlp(Parameters& parameters, const std::string& name, const MlpOptions& options)
       : activation_(options.activation),
-        gate_(options.gated
+        gated_(options.gated),
+        gate_(options.gated && !options.fused_gate
                   ? std::optional(Linear(parameters, name + ".gate_proj", Widening(options)))
                   : std::nullopt),
-        up_(parameters, name + ".up_proj", Widening(options)),
+        up_(parameters, name + (options.fused_gate ? ".gate_up_proj" : ".up_proj"),
+            Widening(options)),
         down_(parameters, name + ".down_proj", Narrowing(options)) {}
 
   bool needs_input() const { return up_.needs_input() || (gate_ && gate_->needs_input()); }
@@ -61,19 +65,19 @@ class Mlp : public detail::RemembersForward<Mlp, detail::SavedMlp> {
   Saved Apply(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual = {}) const {
     Context& ctx = pass.ctx;
     const Frame frame(pass, x.rows());
-    const AnyView activated = frame.Borrow(up_.out());
+    const size_t width = down_.in();
     Saved s = {{identity(), pass, x, y}, detail::SingleUse(pass), x};
-    s.up = up_.Into(pass, frame.Keep(up_.out()));
+    s.up_proj = up_.Into(pass, frame.Keep(up_.out()));
     if (gate_) {
-      s.gate = gate_->Into(pass, frame.Keep(up_.out()));
-      Projections(ctx, x, {s.gate, s.up});
-      GatedActivate(ctx, activation_, s.gate.y, s.up.y, activated);
+      s.gate_proj = gate_->Into(pass, frame.Keep(width));
+      Projections(ctx, x, {s.gate_proj, s.up_proj});
     } else {
-      Projections(ctx, x, {s.up});
-      Activate(ctx, activation_, s.up.y, activated);
+      Projections(ctx, x, {s.up_proj});
     }
-    s.down = down_.Into(pass, y, residual);
-    Projections(ctx, activated, {s.down});
+    s.gate = gate_ ? s.gate_proj.y : s.up_proj.y.Columns(0, width);
+    s.up = s.up_proj.y.Columns(up_.out() - width, width);
+    s.down_proj = down_.Into(pass, y, residual);
+    Projections(ctx, Activated(ctx, frame, s), {s.down_proj});
     return s;
   }
 
@@ -83,15 +87,22 @@ class Mlp : public detail::RemembersForward<Mlp, detail::SavedMlp> {
     s.once.Use("Mlp");
     Context& ctx = pass.ctx;
     const Frame frame(pass, s.x.rows());
-    const AnyView gate = s.gate.y, up = s.up.y, dactivated = frame.Borrow(up_.out());
-    ProjectionsVJP(ctx, ActivatedAgain(ctx, frame, s), {down_.From(pass, s.down, dy)},
-                   Overwrite(dactivated));
-    if (gate_) {
-      GatedActivateVJP(ctx, activation_, gate, up, dactivated, Overwrite(gate), Overwrite(up));
-      ProjectionsVJP(ctx, s.x, {gate_->From(pass, s.gate, gate), up_.From(pass, s.up, up)}, dx);
+    const AnyView dactivated = frame.Borrow(down_.in());
+    // Computing it again costs about 1% of a step, and saves a sixth of its activations. For frozen
+    // weights, only its shape and type matter.
+    const AnyView activated = down_.needs_input() ? Activated(ctx, frame, s) : s.up;
+    ProjectionsVJP(ctx, activated, {down_.From(pass, s.down_proj, dy)}, Overwrite(dactivated));
+    if (gated_) {
+      GatedActivateVJP(ctx, activation_, s.gate, s.up, dactivated, Overwrite(s.gate),
+                       Overwrite(s.up));
     } else {
-      ActivateVJP(ctx, activation_, up, dactivated, Overwrite(up));
-      ProjectionsVJP(ctx, s.x, {up_.From(pass, s.up, up)}, dx);
+      ActivateVJP(ctx, activation_, s.up, dactivated, Overwrite(s.up));
+    }
+    if (gate_) {
+      ProjectionsVJP(ctx, s.x,
+                     {gate_->From(pass, s.gate_proj, s.gate), up_.From(pass, s.up_proj, s.up)}, dx);
+    } else {
+      ProjectionsVJP(ctx, s.x, {up_.From(pass, s.up_proj, s.up_proj.y)}, dx);
     }
   }
 
@@ -100,21 +111,20 @@ class Mlp : public detail::RemembersForward<Mlp, detail::SavedMlp> {
     return {.name = "Mlp", .key = up_.identity().key, .needs_input = needs_input()};
   }
 
-  // Computing it again costs about 1% of a step, and saves a sixth of its activations.
-  AnyConstView ActivatedAgain(Context& ctx, const Frame& frame, const Saved& s) const {
-    if (!down_.needs_input()) return s.up.y;  // only the shape and type matter
-    const AnyView activated = frame.Borrow(up_.out());
-    if (gate_) {
-      GatedActivate(ctx, activation_, s.gate.y, s.up.y, activated);
+  AnyView Activated(Context& ctx, const Frame& frame, const Saved& s) const {
+    const AnyView activated = frame.Borrow(down_.in());
+    if (gated_) {
+      GatedActivate(ctx, activation_, s.gate, s.up, activated);
     } else {
-      Activate(ctx, activation_, s.up.y, activated);
+      Activate(ctx, activation_, s.up, activated);
     }
     return activated;
   }
 
   static LinearOptions Widening(const MlpOptions& options) {
+    detail::Require(options.gated || !options.fused_gate, "Mlp: fused_gate needs gated");
     return {.in = options.hidden,
-            .out = options.intermediate,
+            .out = options.intermediate * (options.fused_gate ? 2 : 1),
             .bias = options.bias,
             .deviation = options.deviation,
             .lora = options.lora};
@@ -130,6 +140,7 @@ class Mlp : public detail::RemembersForward<Mlp, detail::SavedMlp> {
   }
 
   Activation activation_;
+  bool gated_;
   std::optional<Linear> gate_;
   Linear up_, down_;
 };

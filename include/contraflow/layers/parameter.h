@@ -298,6 +298,7 @@ class Parameter {
   bool has_gradient_ = false;
   bool reattachable_ = false;
   bool projects_ = false;
+  bool stays_in_file_ = false;
   uint64_t updates_ = 0;
   detail::Storage value_;  // empty while the value is borrowed
   const std::byte* borrowed_ = nullptr;
@@ -312,6 +313,23 @@ struct detail::ParameterAccess {
   // Whether it is the matrix of a linear layer, which only products read.
   static bool projects(const Parameter& parameter) { return parameter.projects_; }
   static void MarkProjecting(Parameter& parameter) { parameter.projects_ = true; }
+
+  // Whether it is a mapped table of which so little is read that it takes no room to speak of.
+  static bool stays_in_file(const Parameter& parameter) {
+    return parameter.stays_in_file_ && parameter.frozen() && parameter.value_.block == nullptr;
+  }
+  static void MarkStayingInFile(Parameter& parameter, bool stays) {
+    parameter.stays_in_file_ = stays;
+  }
+
+  // Lets the system take back the pages of some rows, if it stays in its file.
+  static void Evict(const Parameter& parameter, size_t first_row, size_t rows) {
+    if (!stays_in_file(parameter) || parameter.file_ == nullptr) return;
+    const size_t halves = RowBytes(parameter.type(), parameter.cols()) / sizeof(f16);
+    const AnyConstView all(parameter.borrowed_, ElementType::kF16, parameter.rows(), halves,
+                           halves);
+    parameter.file_->Evict(all.Rows(first_row, rows));
+  }
 
   // By an optimizer, a change of type or Borrow. A tape must notice one between its two passes.
   static uint64_t updates(const Parameter& parameter) { return parameter.updates_; }

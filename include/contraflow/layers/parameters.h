@@ -182,7 +182,8 @@ namespace detail {
 
 inline size_t WeightBytes(const Parameters& parameters) {
   size_t bytes = 0;
-  for (const Parameter& parameter : parameters) bytes += parameter.bytes();
+  for (const Parameter& parameter : parameters)
+    bytes += ParameterAccess::stays_in_file(parameter) ? 0 : parameter.bytes();
   return bytes;
 }
 

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <string>
 
+#include "contraflow/layers/depthwise_filter.h"
 #include "contraflow/layers/layer_cache.h"
 #include "contraflow/layers/linear.h"
 #include "contraflow/layers/recurrent_block_options.h"
@@ -43,12 +44,10 @@ class RecurrentBlock
         linear_x_(parameters, name + ".linear_x", Widening(options)),
         linear_y_(parameters, name + ".linear_y", Widening(options)),
         linear_out_(parameters, name + ".linear_out", Narrowing(options)),
-        convolution_(AddAffine(parameters, name + ".conv", options.convolution_width, options.width,
-                               options.convolution_width)),
-        input_gate_(
-            AddAffine(parameters, name + ".input_gate", options.width, block_size(), block_size())),
-        recurrence_gate_(AddAffine(parameters, name + ".recurrent_gate", options.width,
-                                   block_size(), block_size())),
+        convolution_(parameters, name + ".conv", options.convolution_width, options.width,
+                     /*bias=*/true),
+        input_gate_(AddGate(parameters, name + ".input_gate")),
+        recurrence_gate_(AddGate(parameters, name + ".recurrent_gate")),
         // exp(-softplus(decay)) starts between 0.9 and 0.999, as in the paper.
         decay_(&parameters.Add({.name = name + ".decay",
                                 .cols = options.width,
@@ -60,7 +59,8 @@ class RecurrentBlock
   void VisitParameters(const auto& visit) const {
     for (const Linear* linear : {&linear_x_, &linear_y_, &linear_out_})
       linear->VisitParameters(visit);
-    for (const Affine& affine : {convolution_, input_gate_, recurrence_gate_})
+    convolution_.VisitParameters(visit);
+    for (const Affine& affine : {input_gate_, recurrence_gate_})
       detail::VisitEach({affine.weight, affine.bias}, visit);
     detail::VisitEach({decay_}, visit);
   }
@@ -90,9 +90,7 @@ class RecurrentBlock
              {.segments = pass.segments, .sqrt_slope_limit = options_.sqrt_slope_limit});
     GateVJP(pass, recurrence_gate_, s.convolved, drecurrence_gates, Accumulate(dconvolved));
     GateVJP(pass, input_gate_, s.convolved, dinput_gates, Accumulate(dconvolved));
-    CausalConvolutionVJP(ctx, ValueOf(convolution_.weight), s.main.y, dconvolved,
-                         GradientOf(pass, convolution_.weight), GradientOf(pass, convolution_.bias),
-                         Overwrite(d), {.segments = pass.segments});
+    convolution_.ApplyVJP(pass, s.main.y, dconvolved, Overwrite(d));
     ProjectionsVJP(ctx, s.x, {linear_x_.From(pass, s.main, d), linear_y_.From(pass, s.side, side)},
                    dx);
   }
@@ -122,8 +120,7 @@ class RecurrentBlock
     s.side = linear_y_.Into(pass, frame.Keep(options_.width));
     s.out = linear_out_.Into(pass, y, residual);
     Projections(ctx, s.x, {s.main, s.side});
-    CausalConvolution(ctx, ValueOf(convolution_.weight), ValueOf(convolution_.bias), s.main.y,
-                      s.convolved, {.segments = pass.segments}, recent_inputs);
+    convolution_.Apply(pass, s.main.y, s.convolved, recent_inputs);
     Gate(pass, input_gate_, s.convolved, s.input_gates);
     Gate(pass, recurrence_gate_, s.convolved, s.recurrence_gates);
     RgLru(ctx, ValueOf(decay_), s.convolved, s.input_gates, s.recurrence_gates, s.h,
@@ -166,13 +163,10 @@ class RecurrentBlock
 
   size_t block_size() const { return options_.width / options_.blocks; }
 
-  Affine AddAffine(Parameters& parameters, const std::string& name, size_t rows, size_t cols,
-                   size_t fan_in) const {
+  Affine AddGate(Parameters& parameters, const std::string& name) const {
+    const float deviation = 1 / std::sqrt(static_cast<float>(block_size()));
     return {
-        &parameters.Add({name + ".weight",
-                         rows,
-                         cols,
-                         {.deviation = 1 / std::sqrt(static_cast<float>(fan_in))}}),
+        &parameters.Add({name + ".weight", options_.width, block_size(), {.deviation = deviation}}),
         &parameters.Add({.name = name + ".bias", .cols = options_.width, .decay_multiplier = 0})};
   }
 
@@ -185,7 +179,8 @@ class RecurrentBlock
 
   RecurrentBlockOptions options_;
   Linear linear_x_, linear_y_, linear_out_;
-  Affine convolution_, input_gate_, recurrence_gate_;
+  detail::DepthwiseFilter convolution_;
+  Affine input_gate_, recurrence_gate_;
   Parameter* decay_;
 };
 

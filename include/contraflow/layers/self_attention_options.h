@@ -35,6 +35,15 @@ struct SelfAttentionOptions {
   float deviation = 0.02f;
   float output_deviation = 0.02f;
   LoraOptions lora = {};  // unlike in a Model, the base weights are trained until frozen
+
+  // With `rope`: a sequence that reaches position `long_from` turns by these instead, all through.
+  std::optional<RopeFrequencies> long_rope = {};
+  size_t long_from = 0;
+  // These four need `qk_norms`.
+  bool gated_output = false;  // each head of q_proj is followed by a sigmoid gate for its result
+  bool value_norm = false;    // RMSNorm without a gain, over each head
+  bool values_from_keys = false;  // they are k_proj's result too; it needs `value_norm`
+  bool borrows_keys = false;      // and values, from another layer: see SharedKeyValues
 };
 
 // GPT's causal self-attention, for a model of `layers` layers.

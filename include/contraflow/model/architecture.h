@@ -20,7 +20,13 @@ inline constexpr size_t kMaxLayers = 256;
 inline constexpr size_t kMaxDimension = size_t{1} << 24;
 
 // What mixes tokens in a layer.
-enum class Mixer : uint8_t { kGlobalAttention, kLocalAttention, kRecurrent };
+enum class Mixer : uint8_t {
+  kGlobalAttention,
+  kLocalAttention,
+  kRecurrent,
+  kGatedDelta,
+  kShortConvolution
+};
 
 using Mixers = std::array<Mixer, kMaxLayers>;
 
@@ -84,10 +90,67 @@ struct Config {
   float initial_deviation = 0.02f;
   bool depth_scaled_outputs = false;  // branch outputs start at deviation / sqrt(2 layers)
 
+  float embedding_multiplier = 1;  // beside `embedding_scale`
+  float residual_multiplier = 1;   // of the mixer's and the MLP's output
+  float logit_divisor = 1;         // divides the final hidden states, and so the logits
+  bool fused_gate_up = false;      // the MLP's first two projections are one
+
+  std::array<bool, kMaxLayers> without_rope = {};  // by layer
+  size_t short_context = 0;  // a longer sequence takes `long_rope` in every layer; 0: none does
+  RopeFrequencies long_rope = {};
+  size_t global_head_size = 0;  // of global attention, if it differs from `head_size`
+  size_t global_kv_heads = 0;   // the same for `kv_heads`
+  // These need `qk_norms`.
+  bool gated_attention = false;  // as `gated_output` in SelfAttentionOptions
+  bool value_norms = false;
+  bool global_values_from_keys = false;  // it needs `value_norms`
+
+  // The last so many layers use the keys and values of the last other layer of their kind.
+  size_t shared_kv_layers = 0;
+  size_t shared_intermediate = 0;  // the MLP's width in those layers, if it differs
+  size_t per_layer_size = 0;       // of an embedding that each layer has for itself; 0: none
+  bool layer_scalars = false;      // a number multiplies each layer's output; it starts frozen
+
+  // Of the gated delta rule. Both it and the short convolution have `convolution_width` taps.
+  size_t delta_heads = 0;
+  size_t delta_key_heads = 0;
+  size_t delta_key_size = 0;
+  size_t delta_value_size = 0;
+  bool convolution_bias = false;  // of a short convolution and its projections
+
+  // Of encoders.
+  bool bidirectional = false;  // each token sees its whole sequence, so it cannot decode
+  bool norms_last = false;     // they follow the embedding and each sum, and none is at the end
+  size_t token_types = 0;      // rows of a further embedding, of which every token takes the first
+  bool pooler = false;         // a linear layer and tanh, between the first token and a classifier
+  float pooler_dropout = 0;
+
   bool operator==(const Config&) const = default;
 };
 
 namespace detail {
+
+constexpr bool IsAttention(Mixer mixer) {
+  return mixer == Mixer::kGlobalAttention || mixer == Mixer::kLocalAttention;
+}
+
+constexpr bool BorrowsKeys(const Config& c, size_t layer) {
+  return layer + c.shared_kv_layers >= c.layers;
+}
+
+constexpr size_t MlpWidth(const Config& c, size_t layer) {
+  return c.shared_intermediate != 0 && BorrowsKeys(c, layer) ? c.shared_intermediate
+                                                             : c.intermediate;
+}
+
+// The layer whose keys and values those of the kind `mixer` borrow; `c.layers` if there is none.
+constexpr size_t LenderOfKeys(const Config& c, Mixer mixer) {
+  size_t lender = c.layers;
+  for (size_t i = 0; !BorrowsKeys(c, i); ++i) {
+    if (c.mixers[i] == mixer) lender = i;
+  }
+  return lender;
+}
 
 // Of the starting weights of each branch's last projection.
 inline float OutputDeviation(const Config& c) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "contraflow/core/element.h"
@@ -37,12 +38,21 @@ class Cache {
       return kind.MakeCache(config, shape);
     };
     for (size_t i = 0; i < std::min(config.layers, kMaxLayers); ++i)
-      layers_.push_back(detail::VisitMixer(config.mixers[i], make));
+      layers_.push_back(detail::VisitMixer(config, i, make));
+    if (config.short_context != 0) histories_.resize(sequences());
   }
 
   size_t sequences() const { return options_.sequences; }
   size_t capacity() const { return options_.capacity; }
   size_t length(size_t sequence) const { return lengths_.at(sequence); }
+
+  // Of the keys, values and states. A local layer holds no more than its window.
+  size_t bytes() const {
+    size_t sum = 0;
+    for (const detail::MixerCache& layer : layers_)
+      sum += std::visit([](const auto& held) { return held.bytes(); }, layer);
+    return sum;
+  }
 
   // Frees the slot for a new sequence.
   void Clear(size_t sequence) { lengths_.at(sequence) = 0; }
@@ -54,28 +64,40 @@ class Cache {
   struct Step {
     std::vector<Token> tokens;
     std::vector<int32_t> positions;
-    std::vector<Segment> queries, keys;
+    std::vector<Segment> queries;
   };
 
   Step& BeginStep(std::span<const std::span<const Token>> tokens) {
     step_.tokens.clear();
     step_.positions.clear();
     step_.queries.resize(sequences());
-    step_.keys.resize(sequences());
     for (size_t s = 0; s < sequences(); ++s) {
-      step_.queries[s] = {step_.tokens.size(), tokens[s].size()};
-      step_.keys[s] = {s * capacity(), lengths_[s] + tokens[s].size()};
-      step_.tokens.insert(step_.tokens.end(), tokens[s].begin(), tokens[s].end());
-      for (size_t i = lengths_[s]; i < step_.keys[s].length; ++i)
-        step_.positions.push_back(static_cast<int32_t>(i));
+      const std::span<const Token> fed = histories_.empty() ? tokens[s] : WithHistory(s, tokens[s]);
+      step_.queries[s] = {step_.tokens.size(), fed.size()};
+      step_.tokens.insert(step_.tokens.end(), fed.begin(), fed.end());
+      for (size_t i = 0; i < fed.size(); ++i)
+        step_.positions.push_back(static_cast<int32_t>(lengths_[s] + i));
     }
     return step_;
+  }
+
+  // A sequence that outgrows the short context turns by other frequencies from its start, so it is
+  // read again.
+  std::span<const Token> WithHistory(size_t s, std::span<const Token> tokens) {
+    if (lengths_[s] > config_.short_context) return tokens;
+    std::vector<Token>& history = histories_[s];
+    history.resize(lengths_[s]);
+    history.insert(history.end(), tokens.begin(), tokens.end());
+    if (history.size() <= config_.short_context) return tokens;
+    lengths_[s] = 0;
+    return history;
   }
 
   Step step_;
   Config config_;
   CacheOptions options_;
   std::vector<size_t> lengths_;
+  std::vector<std::vector<Token>> histories_;  // only if the config has a short context
   std::vector<detail::MixerCache> layers_;
 };
 

@@ -1,5 +1,5 @@
-// A causal language model. `Model<kConfig>` has its shapes checked by the compiler and `Model<>` at
-// run time; both are thin fronts of one implementation.
+// A causal language model, or an encoder. `Model<kConfig>` has its shapes checked by the compiler
+// and `Model<>` at run time; both are thin fronts of one implementation.
 
 #ifndef CONTRAFLOW_MODEL_MODEL_H_
 #define CONTRAFLOW_MODEL_MODEL_H_
@@ -157,7 +157,7 @@ class Model : public AnyModel {
   }
 
   // The same from the caller's `embeddings` [tokens, hidden], which replace the scaled lookup.
-  // The batch gives only the sequences and their positions.
+  // The batch gives the sequences and their positions, and the tokens of per-layer embeddings.
   template <Input E>
   HiddenStates Forward(Context& ctx, const Batch& batch, const E& embeddings,
                        const PassOptions& pass = {}) {

@@ -16,7 +16,10 @@
 #include "contraflow/model/block.h"
 #include "contraflow/model/config.h"
 #include "contraflow/model/ends.h"
+#include "contraflow/model/key_sharing.h"
+#include "contraflow/model/norm_last_block.h"
 #include "contraflow/model/options.h"
+#include "contraflow/model/per_layer.h"
 #include "contraflow/ops/head_loss.h"
 
 namespace contraflow::detail {
@@ -41,7 +44,9 @@ struct SavedNetwork {
   bool looked_up = true;
   std::vector<AnyView> inputs;  // of each block
   std::vector<SavedBlock> blocks;
-  Norm::Saved norm = {};
+  Norm::Saved embedding_norm = {}, norm = {};
+  PerLayerEmbedder::Saved per_layer = {};
+  SharedKeys shared = {};
 };
 
 class Network {
@@ -50,10 +55,22 @@ class Network {
       : parameters_(parameters),
         hidden_(config.hidden),
         recompute_(options.recompute),
+        forward_(config.norms_last ? NormLastForward : BlockForward),
+        backward_(config.norms_last ? NormLastBackward : BlockBackward),
+        sharing_(config),
         embedder_(parameters, config),
+        per_layer_(MakePerLayer(config, options.lora)),
         blocks_(MakeBlocks(config, options.lora)),
-        norm_(StreamNorm(parameters, config, "norm")),
+        norm_(parameters, config),
         head_(parameters, config, options, embedder_.table()) {
+    if (config.pooler) {
+      pooler_.emplace(parameters, "pooler",
+                      LinearOptions{.in = hidden_,
+                                    .out = hidden_,
+                                    .bias = true,
+                                    .deviation = config.initial_deviation,
+                                    .lora = OnlyWhereNamed(options.lora)});
+    }
     starts_.push_back(parameters.size());
   }
 
@@ -64,13 +81,14 @@ class Network {
     s.lowest = lowest;
     s.looked_up = embeddings == nullptr;
     AnyView x = frame.KeepF32(hidden_);
-    embedder_.Apply(pass, tokens, embeddings, x);
+    s.embedding_norm = embedder_.Apply(pass, tokens, embeddings, x);
+    if (per_layer_) s.per_layer = per_layer_->Apply(pass, tokens, x);
     for (size_t i = 0; i < blocks_.size(); ++i) {
       const bool revisited = i + 1 >= lowest;
       s.inputs[i] = x;
       if (revisited) x = frame.KeepF32(hidden_);
-      const Forgetting forgetting(pass, !revisited || recompute_);
-      s.blocks[i] = BlockForward(pass, blocks_[i], s.inputs[i], x);
+      const Forgetting forgetting(pass, (!revisited || recompute_) && !sharing_.Lends(i));
+      s.blocks[i] = forward_(pass, blocks_[i], s.inputs[i], x, Links(i, s.shared, s.per_layer));
     }
     const ProfileStage stage(pass.ctx, "head");
     s.norm = norm_.Apply(pass, x, hidden);
@@ -82,18 +100,27 @@ class Network {
     const ProfileStage stage(pass.ctx, "head");
     const Frame frame(pass, dhidden.rows());
     const AnyView d = frame.BorrowF32(hidden_);
-    norm_.ApplyVJP(pass, s.norm, dhidden, Overwrite(d));
+    const bool reaches_per_layer = per_layer_ && s.lowest == 0;
+    const AnyView dper_layer = reaches_per_layer ? per_layer_->BorrowGradient(frame) : AnyView();
+    SharedKeys shared = KeySharing::WithGradients(frame, s.shared);
+    norm_.ApplyVJP(pass, s.norm, dhidden, d);
     Report(top(), listener);
     for (size_t depth = blocks_.size(); depth > 0 && depth >= s.lowest; --depth) {
       const BlockLayers& block = blocks_[depth - 1];
+      BlockLinks links = Links(depth - 1, shared, s.per_layer);
+      if (reaches_per_layer)
+        links.dper_layer = Overwrite(per_layer_->OfLayer(dper_layer, depth - 1));
       const Forgetting forgetting(pass, recompute_);
       const SavedBlock saved =
-          recompute_ ? BlockForward(pass, block, s.inputs[depth - 1], frame.KeepF32(hidden_))
+          recompute_ ? forward_(pass, block, s.inputs[depth - 1], frame.KeepF32(hidden_), links)
                      : s.blocks[depth - 1];
-      BlockBackward(pass, block, saved, d, /*wants_dx=*/depth > s.lowest);
+      backward_(pass, block, saved, d, /*wants_dx=*/depth > s.lowest, links);
       Report(depth, listener);
     }
-    if (s.lowest == 0) embedder_.ApplyVJP(pass, tokens, s.looked_up, d, dembeddings);
+    if (reaches_per_layer)
+      per_layer_->ApplyVJP(pass, tokens, s.per_layer, dper_layer, Accumulate(d));
+    if (s.lowest == 0)
+      embedder_.ApplyVJP(pass, tokens, s.looked_up, s.embedding_norm, d, dembeddings);
     Report(0, listener);
   }
 
@@ -123,10 +150,15 @@ class Network {
                  std::span<MixerCache> caches) const {
     const AnyView x = Frame(pass, tokens.size()).KeepF32(hidden_);
     embedder_.Apply(pass, tokens, nullptr, x);
+    const auto per_layer =
+        per_layer_ ? per_layer_->Apply(pass, tokens, x) : PerLayerEmbedder::Saved();
+    SharedKeys shared;
     for (size_t i = 0; i < blocks_.size(); ++i) {
-      const Forgetting forgetting(pass, true);
+      const Forgetting forgetting(pass, !sharing_.Lends(i));
       const Decoding decoding = {step, caches[i]};
-      BlockForward(pass, blocks_[i], x, x, &decoding);
+      BlockLinks links = Links(i, shared, per_layer);
+      links.decoding = &decoding;
+      forward_(pass, blocks_[i], x, x, links);
     }
     return x;
   }
@@ -146,10 +178,11 @@ class Network {
     for (size_t depth = std::max<size_t>(s.lowest, 1); depth < top() && !recompute_; ++depth) {
       if (!KeptEnough(blocks_[depth - 1], s.blocks[depth - 1])) return false;
     }
-    return LowestTrained() >= s.lowest;
+    return LowestTrained() >= s.lowest && (!per_layer_ || per_layer_->Covers(s.per_layer));
   }
 
-  const Norm& norm() const { return norm_; }
+  const FinalNorm& norm() const { return norm_; }
+  const std::optional<Linear>& pooler() const { return pooler_; }
   const HeadParameters& head() const { return head_; }
 
  private:
@@ -163,6 +196,17 @@ class Network {
    private:
     std::optional<ArenaScope> scope_;
   };
+
+  BlockLinks Links(size_t layer, SharedKeys& shared,
+                   const PerLayerEmbedder::Saved& per_layer) const {
+    return {.shared = sharing_.Of(layer, shared),
+            .per_layer = per_layer_ ? per_layer_->OfLayer(per_layer.vectors, layer) : AnyView()};
+  }
+
+  std::optional<PerLayerEmbedder> MakePerLayer(const Config& config, const LoraOptions& lora) {
+    if (config.per_layer_size == 0 || config.layers == 0) return std::nullopt;
+    return PerLayerEmbedder(parameters_, config, lora);
+  }
 
   std::vector<BlockLayers> MakeBlocks(const Config& config, const LoraOptions& lora) {
     std::vector<BlockLayers> blocks;
@@ -191,11 +235,16 @@ class Network {
   Parameters& parameters_;
   size_t hidden_;
   bool recompute_;
+  decltype(&BlockForward) forward_;
+  decltype(&BlockBackward) backward_;
+  KeySharing sharing_;
   std::vector<size_t> starts_ = {0};  // of each depth's parameters in the list
   Embedder embedder_;
+  std::optional<PerLayerEmbedder> per_layer_;
   std::vector<BlockLayers> blocks_;
-  Norm norm_;
+  FinalNorm norm_;
   HeadParameters head_;
+  std::optional<Linear> pooler_;  // a classifier runs it
 };
 
 }  // namespace contraflow::detail

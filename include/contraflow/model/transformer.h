@@ -53,6 +53,7 @@ class Transformer {
   const ModelOptions& options() const { return options_; }
   Parameters& parameters() { return parameters_; }
   const HeadParameters& head() const { return network_.head(); }
+  const std::optional<Linear>& pooler() const { return network_.pooler(); }
 
   Loss Evaluate(Context& ctx, const Batch& batch, const PassOptions& options) {
     return network_.Evaluate(BeginLoss(ctx, batch, options), batch, LossOptionsOf(options),
@@ -111,6 +112,16 @@ class Transformer {
     Apply("Model::Forward", ctx, workspace_, batch, embeddings, options.dropout, own_);
     listener_ = options.on_gradient;
     return own_.hidden_states;
+  }
+
+  // Forward, where no Backward follows.
+  AnyConstView Infer(Context& ctx, const Batch& batch) {
+    CheckBatch(batch);
+    EndOpenPass();
+    const Pass pass = PassOver(ctx, workspace_, batch, std::nullopt, options_.precision);
+    const AnyView hidden = Frame(pass, batch.size()).KeepF32(config_.hidden);
+    network_.Forward(pass, batch.tokens(), nullptr, network_.top(), hidden, own_.layers);
+    return hidden;
   }
 
   void Backward(Context& ctx, AnyConstView dhidden, AnyGradient dembeddings) {
@@ -214,6 +225,7 @@ class Transformer {
 inline void Transformer::Decode(Context& ctx, Cache& cache,
                                 std::span<const std::span<const Token>> tokens, AnyView logits) {
   CheckAllocated();
+  Require(!config_.bidirectional, "Model::Decode: an encoder cannot continue a text");
   Require(cache.config_ == config_, "Model::Decode: the cache was made for another config");
   Require(tokens.size() == cache.sequences() && logits.rows() == cache.sequences() &&
               logits.cols() == config_.vocabulary,
@@ -238,8 +250,8 @@ inline void Transformer::Decode(Context& ctx, Cache& cache,
                      .positions = step.positions,
                      .activations = cache.options_.activations,
                      .precision = int8 ? Precision::kInt8 : Precision::kF32};
-  const AnyView stream = network_.Decode(
-      pass, step.tokens, {.lengths = cache.lengths_, .keys = step.keys}, cache.layers_);
+  const AnyView stream =
+      network_.Decode(pass, step.tokens, {.lengths = cache.lengths_}, cache.layers_);
 
   // Each run of neighbouring sequences that have new tokens shares one product with the head.
   const AnyView hidden = Frame(pass, tokens.size()).KeepF32(config_.hidden);
@@ -249,7 +261,7 @@ inline void Transformer::Decode(Context& ctx, Cache& cache,
       continue;
     }
     network_.norm().Apply(pass, stream.Rows(step.queries[s].end() - 1, 1), hidden.Rows(s, 1));
-    cache.lengths_[s] += tokens[s].size();
+    cache.lengths_[s] += step.queries[s].length;
     if (s + 1 == tokens.size() || tokens[s + 1].empty())
       Logits(ctx, hidden.Rows(first, s + 1 - first), logits.Rows(first, s + 1 - first));
   }

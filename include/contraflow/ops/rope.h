@@ -5,6 +5,7 @@
 #ifndef CONTRAFLOW_OPS_ROPE_H_
 #define CONTRAFLOW_OPS_ROPE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -27,6 +28,8 @@ void Rotate(Runner auto& ctx, const char* op, RopeArgs args) {
           options.rotated_size);
   Require(options.frequencies.base > 0 && options.frequencies.factor > 0, op,
           ": the base and factor must be positive");
+  Require(std::ranges::all_of(options.frequencies.divisors, [](float x) { return x >= 0; }), op,
+          ": the divisors must not be negative");
   CheckAliasing(ctx, op, {{"the output", args.y}}, {}, {{"part of the input", args.x}});
   if (args.y.wanted()) Launch(ctx, op, args);
 }

@@ -1,11 +1,13 @@
 // Sorts whole sequences into classes, by a linear head on the hidden state of each one's last
-// token. That token's target is the number of the class. The loss is the cross-entropy.
+// token, or in an encoder of its first, after the pooler if there is one. The last token's target
+// is the number of the class. The loss is the cross-entropy.
 
 #ifndef CONTRAFLOW_TRAIN_CLASSIFICATION_OBJECTIVE_H_
 #define CONTRAFLOW_TRAIN_CLASSIFICATION_OBJECTIVE_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,25 +17,66 @@
 #include "contraflow/ops/matmul.h"
 #include "contraflow/ops/softmax.h"
 #include "contraflow/train/hidden_state_objective.h"
+#include "contraflow/train/text_embeddings.h"
 
 namespace contraflow {
 namespace detail {
 
-// The last row of each sequence, and its logits.
-struct PooledRows {
-  PooledRows(Context& ctx, const Temporaries& temporaries, const Parameter& head,
-             const Batch& batch, AnyConstView hidden)
-      : rows(temporaries.TakeList(batch.segments().size(), int32_t{0})),
-        pooled(temporaries.TakeF32(rows.size(), hidden.cols())),
-        logits(temporaries.TakeF32(rows.size(), head.rows())) {
-    for (size_t s = 0; s < rows.size(); ++s)
-      rows[s] = static_cast<int32_t>(batch.segments()[s].end() - 1);
-    GatherRows(ctx, rows, hidden, pooled);
-    MatMul(ctx, head.weights(), pooled, logits);
+// The logits of each sequence, and the way back from them.
+class ClassLogits {
+ public:
+  // The bias of "NAME.weight" is "NAME.bias", in a model with a pooler.
+  static Parameter* BiasOf(AnyModel& model, const Parameter& head) {
+    if (!model.config().pooler) return nullptr;
+    return model.parameters().Find(head.name().substr(0, head.name().rfind('.')) + ".bias");
   }
 
-  std::span<int32_t> rows;
-  AnyView pooled, logits;
+  ClassLogits(const Pass& pass, const Temporaries& temporaries, AnyModel& model,
+              const Parameter& head, const Parameter* bias, const Batch& batch, AnyConstView hidden)
+      : pooler_(TransformerOf(model).pooler()),
+        rows_(PooledSegments(
+            temporaries, batch,
+            model.config().bidirectional ? TextPooling::kFirst : TextPooling::kLast)),
+        features_(temporaries.TakeF32(rows_.size(), hidden.cols())),
+        logits_(temporaries.TakeF32(rows_.size(), head.rows())) {
+    if (!rows_.empty()) SegmentMean(pass.ctx, rows_, hidden, features_);
+    if (pooler_) {
+      projected_ = temporaries.TakeF32(rows_.size(), hidden.cols());
+      saved_ = pooler_->Apply(pass, features_, projected_);
+      features_ = temporaries.TakeF32(rows_.size(), hidden.cols());
+      Tanh(pass.ctx, projected_, features_);
+      mask_ = DropoutSite("pooled", model.config().pooler_dropout).mask(pass.dropout);
+      if (mask_.rate != 0) Dropout(pass.ctx, mask_, features_, features_);
+    }
+    Projections(pass.ctx, features_, {{.w = head.weights(), .bias = ValueOf(bias), .y = logits_}});
+  }
+
+  AnyView logits() const { return logits_; }
+
+  // Once the logits have been replaced by their gradient.
+  void Backward(const Pass& pass, const Temporaries& temporaries, Parameter& head, Parameter* bias,
+                AnyGradient d_hidden) const {
+    const AnyView d = temporaries.TakeF32(features_.rows(), features_.cols());
+    ProjectionsVJP(pass.ctx, features_,
+                   {{.w = head.weights(),
+                     .dy = logits_,
+                     .dw = head.NextGradient(),
+                     .dbias = GradientOf(pass, bias)}},
+                   Overwrite(d));
+    if (pooler_) {
+      if (mask_.rate != 0) DropoutVJP(pass.ctx, mask_, d, Overwrite(d));
+      TanhVJP(pass.ctx, projected_, d, Overwrite(projected_));
+      pooler_->ApplyVJP(pass, saved_, projected_, Overwrite(d));
+    }
+    SegmentMeanVJP(pass.ctx, rows_, d, d_hidden);
+  }
+
+ private:
+  const std::optional<Linear>& pooler_;
+  std::span<const Segment> rows_;
+  AnyView features_, logits_, projected_;
+  Linear::Saved saved_;
+  DropoutMask mask_;
 };
 
 inline size_t LargestInRow(AnyConstView values, size_t row) {
@@ -50,17 +93,25 @@ inline size_t LargestInRow(AnyConstView values, size_t row) {
 inline Matrix<float> ClassProbabilities(Context& ctx, AnyModel& model, const Parameter& head,
                                         const Batch& batch) {
   const detail::Temporaries temporaries(ctx);
-  const AnyConstView hidden = TransformerOf(model).Forward(ctx, batch, nullptr, {});
+  const AnyConstView hidden = TransformerOf(model).Infer(ctx, batch);
   Matrix<float> probabilities(batch.segments().size(), head.rows());
-  Softmax(ctx, detail::PooledRows(ctx, temporaries, head, batch, hidden).logits, probabilities);
+  Workspace workspace;
+  const detail::ClassLogits all({ctx, workspace}, temporaries, model, head,
+                                detail::ClassLogits::BiasOf(model, head), batch, hidden);
+  Softmax(ctx, all.logits(), probabilities);
   return probabilities;
 }
 
 class ClassificationObjective final : public detail::HiddenStateObjective {
  public:
-  // `head` is [classes, hidden], and one of the model's parameters. All must outlive the objective.
+  // `head` is [classes, hidden], and one of the model's parameters. After a pooler, the head
+  // NAME.weight also takes the parameter NAME.bias, if there is one. All must outlive the
+  // objective.
   ClassificationObjective(AnyModel& model, Parameter& head, BatchSource& data)
-      : HiddenStateObjective(model, data), head_(head), counts_(kCounts * head.rows()) {}
+      : HiddenStateObjective(model, data),
+        head_(head),
+        bias_(detail::ClassLogits::BiasOf(model, head)),
+        counts_(kCounts * head.rows()) {}
 
   // Both are of the latest step or evaluation.
   double accuracy() const {
@@ -89,13 +140,16 @@ class ClassificationObjective final : public detail::HiddenStateObjective {
  private:
   enum Count : uint8_t { kRight, kActual, kPredicted, kCounts };
 
-  Loss LossOf(Context& ctx, const Batch& batch, AnyConstView hidden, const PassOptions& /*pass*/,
+  Loss LossOf(Context& ctx, const Batch& batch, AnyConstView hidden, const PassOptions& options,
               AnyGradient d_hidden) override {
     const detail::Temporaries temporaries(ctx);
-    const auto [rows, pooled, logits] = detail::PooledRows(ctx, temporaries, head_, batch, hidden);
+    workspace_.Clear();
+    const Pass pass = {.ctx = ctx, .workspace = workspace_, .dropout = options.dropout};
+    const detail::ClassLogits head(pass, temporaries, model(), head_, bias_, batch, hidden);
+    const AnyView logits = head.logits();
+    const std::span<const Segment> rows = batch.segments();
     const std::span<Token> classes = temporaries.TakeList(rows.size(), kIgnore);
-    for (size_t s = 0; s < rows.size(); ++s)
-      classes[s] = batch.targets()[static_cast<size_t>(rows[s])];
+    for (size_t s = 0; s < rows.size(); ++s) classes[s] = batch.targets()[rows[s].end() - 1];
     detail::CheckIndices("ClassificationObjective", "class", classes, head_.rows());
     for (size_t s = 0; s < rows.size(); ++s) {
       const size_t predicted = detail::LargestInRow(logits, s);
@@ -106,14 +160,14 @@ class ClassificationObjective final : public detail::HiddenStateObjective {
     }
     if (!d_hidden.wanted()) return CrossEntropy(ctx, logits, classes);
 
-    const AnyView d_pooled = temporaries.TakeF32(pooled.rows(), pooled.cols());
     const Loss loss = CrossEntropyVJP(ctx, logits, classes, Overwrite(logits));
-    MatMulVJP(ctx, head_.weights(), pooled, logits, head_.NextGradient(), Overwrite(d_pooled));
-    GatherRowsVJP(ctx, rows, d_pooled, d_hidden);
+    head.Backward(pass, temporaries, head_, bias_, d_hidden);
     return loss;
   }
 
   Parameter& head_;
+  Parameter* bias_;
+  Workspace workspace_;         // of the pooler
   std::vector<double> counts_;  // for each class
 };
 

@@ -25,7 +25,7 @@ class HiddenStateObjective : public NextTokenObjective {
 
   Loss Evaluate(Context& ctx, uint64_t index) final {
     const Batch& batch = Filled(index);
-    return LossOf(ctx, batch, HiddenStates(ctx, model(), batch), {}, kSkip);
+    return LossOf(ctx, batch, TransformerOf(model()).Infer(ctx, batch), {}, kSkip);
   }
 
   // What a step needs beyond the model's own memory plan, in bytes.

@@ -110,11 +110,11 @@ std::vector<double> TimeEach(Context& ctx, const TimingOptions& options, const S
 // that the mask lets through. Recomputation does not count.
 inline double StepFlops(const AnyModel& model, size_t sequences, size_t length) {
   const Config& config = model.config();
-  std::set<std::string_view> products = {"*_proj*.weight", "lm_head"};
+  std::set<std::string_view> products = {"*_proj*.weight", "per_layer_input_gate", "lm_head"};
   if (config.tied_head) products.insert("embed_tokens");
   double flops = 0;
-  for (const Mixer mixer : std::span(config.mixers).first(config.layers)) {
-    detail::VisitMixer(mixer, [&]<class Kind>(Kind kind) {
+  for (size_t layer = 0; layer < config.layers; ++layer) {
+    detail::VisitMixer(config, layer, [&]<class Kind>(Kind kind) {
       products.insert(std::begin(Kind::kProductWeights), std::end(Kind::kProductWeights));
       flops += kind.MixingFlops(config, length);
     });

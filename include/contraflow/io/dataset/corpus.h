@@ -124,12 +124,13 @@ struct Corpus {
   std::deque<Example> examples = {};
 
   // By example, in the data that has them.
-  std::deque<Example> rejected = {};
+  std::deque<Example> rejected = {};  // or the positives of anchors
   std::vector<Token> class_of = {};
   std::map<size_t, io::Question> questions = {};
 
   std::vector<std::string> classes = {};
-  bool depends_on_clock = false;  // through a template that writes the date
+  std::vector<Token> closing = {};  // a sequence that ends in these still does when it is cut
+  bool depends_on_clock = false;    // through a template that writes the date
 
   // For the user.
   std::vector<File> files = {};

@@ -53,7 +53,7 @@ inline Paths DataFilesIn(const std::filesystem::path& folder, std::vector<std::s
       chosen.push_back(path);
       if (name.starts_with("test") || name.starts_with("val")) held_out = path.string();
     } else {
-      ignored += Concat(ignored.empty() ? "" : ", ", path.lexically_relative(folder));
+      AppendListed(ignored, path.lexically_relative(folder));
     }
   }
   Require(!chosen.empty(), folder, ": the folder has no file that ends in .jsonl, .json, .csv, ",

@@ -21,11 +21,12 @@ enum class ObjectiveKind : uint8_t {
   kDpo,       // two answers, of which the first is preferred
   kClassify,  // a text and its label
   kDistill,   // as for kNextToken
+  kEmbed,     // two texts that belong together
 };
 
 // As the command spells it.
 constexpr const char* NameOfObjective(ObjectiveKind objective) {
-  constexpr const char* kNames[] = {"sft", "dpo", "classify", "distill"};
+  constexpr const char* kNames[] = {"sft", "dpo", "classify", "distill", "embed"};
   return kNames[static_cast<size_t>(objective)];
 }
 
@@ -40,6 +41,8 @@ struct DataOptions {
   std::vector<std::string> classes = {};    // a classifier's; empty: they are the labels that occur
   std::optional<Token> padding_token = {};  // a classifier does not look at these at a text's end
   bool keeps_questions = false;             // for Dataset::Questions
+  // A text that is cut still ends as the tokenizer ends it, as encoders expect.
+  bool keeps_closing = false;
 };
 
 // A prompt, and what the example answers.

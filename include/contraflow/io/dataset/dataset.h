@@ -59,7 +59,7 @@ class Dataset {
 
   static std::string Joined(const std::set<std::string>& names) {
     std::string text;
-    for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
+    for (const std::string& name : names) detail::AppendListed(text, name);
     return text;
   }
 

@@ -22,6 +22,7 @@
 #include "contraflow/io/dataset/example_reader.h"
 #include "contraflow/io/dataset/hold_out.h"
 #include "contraflow/io/dataset/pair_reader.h"
+#include "contraflow/io/dataset/text_pair_reader.h"
 #include "contraflow/io/dataset/text_reader.h"
 #include "contraflow/io/tokenizer.h"
 
@@ -54,6 +55,7 @@ inline void ReadExamples(const Paths& files, Reading& reading, Corpus& corpus) {
   ClassReader classes(reading, corpus);
   RecordHandler handle = ExampleReader(reading, corpus);
   if (objective == io::ObjectiveKind::kDpo) handle = PairReader(reading, corpus);
+  if (objective == io::ObjectiveKind::kEmbed) handle = TextPairReader(reading, corpus);
   if (objective == io::ObjectiveKind::kClassify) handle = std::ref(classes);
   for (const std::filesystem::path& file : files) {
     corpus.files.push_back({file.string(), corpus.size()});
@@ -71,13 +73,13 @@ inline io::Dataset ReadDataset(std::span<const std::filesystem::path> paths, siz
   const Paths files = DataFilesOf(paths, warnings);
   const bool needs_examples = !options.columns.empty() ||
                               options.objective == io::ObjectiveKind::kDpo ||
+                              options.objective == io::ObjectiveKind::kEmbed ||
                               options.objective == io::ObjectiveKind::kClassify;
   const bool examples = CheckDataFiles(files, options.tokenizer.rules) || needs_examples;
   Require(vocab_size > 0 && vocab_size <= INT32_MAX, files[0],
           ": cannot be read for a vocabulary of ", vocab_size);
   std::string source;
-  for (const std::filesystem::path& path : paths)
-    source += Concat(source.empty() ? "" : ", ", path);
+  for (const std::filesystem::path& path : paths) AppendListed(source, path);
 
   // Labels need one more value than ids.
   Corpus corpus = {source, vocab_size, TokenStore(examples ? vocab_size : vocab_size - 1)};
@@ -88,6 +90,7 @@ inline io::Dataset ReadDataset(std::span<const std::filesystem::path> paths, siz
   } else {
     for (const std::filesystem::path& file : files) ReadText(file, reading, corpus);
   }
+  corpus.closing = reading.KeptClosing();
   corpus.depends_on_clock = reading.has_read_clock();
   const size_t size = corpus.size();
   return DatasetAccess::Make({std::make_shared<const Corpus>(std::move(corpus)), 0, size});

@@ -41,6 +41,11 @@ class Reading {
     return *tokenizer_;
   }
 
+  // What a cut text must still end in. There is nothing if only ids have been read.
+  std::vector<Token> KeptClosing() {
+    return options_.keeps_closing && tokenizer_ ? pipeline().closing : std::vector<Token>();
+  }
+
   const ChatRenderer& chat() { return chat_ ? *chat_ : chat_.emplace(pipeline(), options_.chat); }
   bool has_read_clock() const { return chat_ && chat_->reads_clock(); }
 

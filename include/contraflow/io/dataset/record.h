@@ -21,9 +21,9 @@ namespace contraflow::detail {
 using ColumnMap = std::map<std::string, std::string>;
 
 // Each begins one form of record.
-inline constexpr std::string_view kLeadingKeys[] = {"input_ids",   "text",     "prompt",
-                                                    "completion",  "messages", "conversations",
-                                                    "instruction", "chosen",   "chosen_ids"};
+inline constexpr std::string_view kLeadingKeys[] = {
+    "input_ids",     "text",        "prompt", "completion", "messages",
+    "conversations", "instruction", "chosen", "chosen_ids", "anchor"};
 
 class Record {
  public:
@@ -36,6 +36,12 @@ class Record {
     ColumnMap in_lower_case;
     for (const auto& item : json_.items()) in_lower_case[Lowercase(item.key())] = item.key();
     Rename(in_lower_case);
+  }
+
+  // Of one text, which must be UTF-8.
+  static Record OfText(const std::string& text) {
+    Require(ValidUtf8Prefix(text) == text.size(), "the text is not UTF-8");
+    return {Json{{"text", text}}.dump(), "the text"};
   }
 
   const std::string& source() const { return source_; }
@@ -55,7 +61,8 @@ class Record {
 
   [[noreturn]] void RefuseForm(std::string_view expected) const {
     std::string keys;
-    for (const auto& item : json_.items()) keys += Concat(keys.empty() ? "" : ", ", item.key());
+    for (const auto& item : json_.items())
+      AppendListed(keys, item.key() + (item.value().is_null() ? " (null)" : ""));
     Fail(source_, ": expected ", expected, ", but found ", keys.empty() ? "nothing" : Quoted(keys),
          "; --columns maps other names, and --objective chooses what is trained");
   }

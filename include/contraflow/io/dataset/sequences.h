@@ -30,6 +30,16 @@ struct CorpusPart {
   std::shared_ptr<const std::vector<size_t>> order = {};  // null: that of the files
 };
 
+// `cut` is the beginning of a text of `size` tokens. If that text ends in `closing`, so will `cut`.
+void KeepClosing(std::span<const Token> closing, size_t size, const auto& token_at,
+                 std::span<Token> cut) {
+  if (cut.size() == size || cut.size() <= closing.size()) return;
+  for (size_t i = 0; i < closing.size(); ++i) {
+    if (token_at(size - closing.size() + i) != closing[i]) return;
+  }
+  std::ranges::copy(closing, cut.last(closing.size()).begin());
+}
+
 class Sequences {
  public:
   Sequences(CorpusPart part, size_t max_length) : part_(std::move(part)) {
@@ -100,6 +110,9 @@ class Sequences {
       const std::span inputs(inputs_.data(), Cut(sequence));
       const std::span targets(targets_.data(), inputs.size());
       corpus.tokens.Copy(sequence.begin, inputs);
+      KeepClosing(
+          corpus.closing, sequence.size,
+          [&](size_t i) { return corpus.tokens[sequence.begin + i]; }, inputs);
       for (size_t i = 1; i < targets.size(); ++i)
         targets[i - 1] = has_classes() ? kIgnore : corpus.Label(sequence, i);
       targets.back() = has_classes() ? corpus.class_of[selected_[index]] : kIgnore;

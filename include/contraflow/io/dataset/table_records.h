@@ -84,8 +84,8 @@ class TableRecords {
   bool IsHeader(const std::optional<RowPattern::Row>& row) const {
     return row && std::ranges::any_of(row->cells, [&](const std::string& cell) {
              const std::string name = NameIn(cell);
-             return !name.empty() &&
-                    (std::ranges::count(kLeadingKeys, name) != 0 || OurName(name) != name);
+             return !name.empty() && (std::ranges::count(kLeadingKeys, name) != 0 ||
+                                      name == "positive" || OurName(name) != name);
            });
   }
 

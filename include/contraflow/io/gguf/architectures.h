@@ -1,10 +1,11 @@
-// The families that llama.cpp has too, as data: what it can be told about each, and what its
-// converter does to their tensors.
+// The families that llama.cpp has too, as data: what it can be told about each.
 
 #ifndef CONTRAFLOW_IO_GGUF_ARCHITECTURES_H_
 #define CONTRAFLOW_IO_GGUF_ARCHITECTURES_H_
 
+#include <algorithm>
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -26,7 +27,14 @@ struct GgufArchitecture {
   size_t global_period = 0;  // every so-many-th layer is global, by default; 0: all are, always
   // Scores are scaled by the head size, but in the model of this depth by hidden size / heads.
   size_t layers_with_other_scale = 0;
+  std::span<const Renaming> names = {};  // where they are not the usual ones
+  bool has_long_rope = false;
 };
+
+inline constexpr Renaming kGgufLfm2Names[] = {{"norm", "token_embd_norm"}};
+inline constexpr Renaming kGgufQwen35Names[] = {{"mlp_norm", "post_attention_norm"}};
+inline constexpr Renaming kGgufBertNames[] = {{"mixer_norm", "attn_output_norm"},
+                                              {"mlp_norm", "layer_output_norm"}};
 
 inline constexpr GgufArchitecture kGgufArchitectures[] = {
     {.name = "llama",
@@ -47,68 +55,61 @@ inline constexpr GgufArchitecture kGgufArchitectures[] = {
      .global_period = 6,
      .layers_with_other_scale = 62},
     {.name = "gpt2", .model_type = "gpt2", .has_head_size = false},
+    {.name = "llama", .model_type = "mistral", .interleaves_rope = true, .has_rope_factors = true},
+    {.name = "smollm3", .model_type = "smollm3", .interleaves_rope = true},
+    {.name = "granite",
+     .model_type = "granite",
+     .interleaves_rope = true,
+     .has_optional_biases = true},
+    {.name = "phi3", .model_type = "phi3", .has_head_size = false, .has_long_rope = true},
+    {.name = "lfm2", .model_type = "lfm2", .has_head_size = false, .names = kGgufLfm2Names},
+    {.name = "qwen35", .model_type = "qwen3_5_text", .global_period = 4, .names = kGgufQwen35Names},
+    {.name = "gemma4", .model_type = "gemma4_text", .has_rope_factors = true, .global_period = 6},
+    {.name = "bert",
+     .model_type = "bert",
+     .has_head_size = false,
+     .may_untie_head = false,
+     .names = kGgufBertNames},
 };
 
-// The architecture whose `field`, its name or its model type, is `value`.
+// The first architecture whose `field`, its name or its model type, is `value`.
 inline const GgufArchitecture& FindGgufArchitecture(std::string_view GgufArchitecture::*field,
                                                     const JsonView& value) {
   const auto wanted = value.As<std::string>();
   std::string known;
   for (const GgufArchitecture& architecture : kGgufArchitectures) {
     if (architecture.*field == wanted) return architecture;
-    known += Concat(known.empty() ? "" : ", ", architecture.*field);
+    if (&architecture == std::ranges::find(kGgufArchitectures, architecture.*field, field))
+      AppendListed(known, architecture.*field);
   }
   value.Refuse("is ", Quoted(wanted), ", which is not supported in GGUF; these are: ", known);
 }
 
-inline constexpr std::string_view kGgufEmbedding = "token_embd.weight";
-inline constexpr std::string_view kGgufHead = "output.weight";
-inline constexpr std::string_view kGgufRopeFactors = "rope_freqs.weight";
-
-inline constexpr Renaming kGgufNames[] = {
-    {"embed_tokens", "token_embd"},
-    {"embed_positions", "position_embd"},
-    {"norm", "output_norm"},
-    {"lm_head", "output"},
-    {"mixer_norm", "attn_norm"},
-    {"mixer_post_norm", "post_attention_norm"},
-    {"mlp_norm", "ffn_norm"},
-    {"mlp_post_norm", "post_ffw_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.qkv_proj", "attn_qkv"},
-    {"self_attn.o_proj", "attn_output"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
+// A key that is one field of the Config, in the families whose config.json has `setting`.
+template <class Value>
+struct GgufKey {
+  const char* name;
+  const char* setting;
+  Value Config::*field;
 };
 
-// All architectures name their tensors alike.
-inline constexpr Family kGgufNaming = {
-    .model_type = "", .architecture = "", .prefix = "", .layers = "blk.", .names = kGgufNames};
+inline constexpr GgufKey<size_t> kGgufSizeKeys[] = {
+    {"shortconv.l_cache", "conv_L_cache", &Config::convolution_width},
+    {"ssm.conv_kernel", "linear_conv_kernel_dim", &Config::convolution_width},
+    {"ssm.state_size", "linear_key_head_dim", &Config::delta_key_size},
+    {"ssm.group_count", "linear_num_key_heads", &Config::delta_key_heads},
+    {"ssm.time_step_rank", "linear_num_value_heads", &Config::delta_heads},
+    {"attention.shared_kv_layers", "num_kv_shared_layers", &Config::shared_kv_layers},
+    {"embedding_length_per_layer_input", "hidden_size_per_layer_input", &Config::per_layer_size},
+};
 
-// How GGUF stores the base parameter `ours`.
-struct GgufForm {
-  GgufForm(const GgufArchitecture& architecture, const Config& config, std::string_view ours)
-      : name(TensorNames(kGgufNaming, config).Name(ours)) {
-    const bool rotated = NameMatches("q_proj", ours) || NameMatches("k_proj", ours);
-    if (architecture.interleaves_rope && rotated) interleaved = config.head_size;
-    if (config.norm == NormKind::kRMSUnitOffset && ours.ends_with("norm.weight")) shift = 1;
-  }
-
-  // Where one of our rows lies, or one element of a bias.
-  size_t StoredRow(size_t row) const {
-    if (interleaved == 0) return row;
-    const size_t half = interleaved / 2, within = row % interleaved;
-    return row - within + 2 * (within % half) + within / half;
-  }
-
-  std::string name;
-  size_t interleaved = 0;  // the two halves of each run of so many rows; 0: none
-  float shift = 0;         // is added to each value
+inline constexpr GgufKey<float> kGgufNumberKeys[] = {
+    {"final_logit_softcapping", "final_logit_softcapping", &Config::final_softcap},
+    {"attn_logit_softcapping", "attn_logit_softcapping", &Config::attention_softcap},
+    {"attention.scale", "attention_multiplier", &Config::attention_scale},
+    {"embedding_scale", "embedding_multiplier", &Config::embedding_multiplier},
+    {"residual_scale", "residual_multiplier", &Config::residual_multiplier},
+    {"logit_scale", "logits_scaling", &Config::logit_divisor},
 };
 
 }  // namespace contraflow::detail

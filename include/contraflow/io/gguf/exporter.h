@@ -18,6 +18,7 @@
 #include "contraflow/io/gguf/tensor_writer.h"
 #include "contraflow/io/gguf/tokenizer_writer.h"
 #include "contraflow/io/gguf/weights.h"
+#include "contraflow/io/model_folder/embedder_files.h"
 #include "contraflow/io/model_folder/loader.h"
 
 namespace contraflow::detail {
@@ -43,9 +44,9 @@ class GgufExporter {
       : path_(model),
         adapter_(adapter),
         loader_(model, {.adapter = adapter, .allow_random_weights = adapter_only}),
-        architecture_(FindGgufArchitecture(
-            &GgufArchitecture::model_type,
-            JsonView(loader_.description().json, model.string())["model_type"])),
+        type_of_text_({{"model_type", loader_.description().family->model_type}}),
+        architecture_(FindGgufArchitecture(&GgufArchitecture::model_type,
+                                           JsonView(type_of_text_, model.string())["model_type"])),
         model_(loader_.PreparedOutline()),
         adapted_(AdaptedLayers(model_)),
         splits_head_(config().tied_head && adapted_.contains("lm_head")),
@@ -78,7 +79,9 @@ class GgufExporter {
   const Config& config() const { return model_.config(); }
 
   void Add(GgufTensorToWrite tensor) {
-    header_.AddTensor(tensor.form.name, tensor.type, tensor.rows, tensor.cols, tensor.is_vector);
+    const bool flips = tensor.form.transposed;
+    header_.AddTensor(tensor.form.name, tensor.type, flips ? tensor.cols : tensor.rows,
+                      flips ? tensor.rows : tensor.cols, tensor.is_vector);
     tensors_.push_back(std::move(tensor));
   }
 
@@ -93,6 +96,13 @@ class GgufExporter {
     exported.tied_head &= !splits_head_;
     if (architecture_.layers_with_other_scale != 0)
       exported.attention_scale = GgufAttentionScale(architecture_, config());
+    // llama.cpp gives these families no window, which is the same as long as a text fits in it.
+    const bool is_windowed =
+        HasMixer(exported, Mixer::kLocalAttention) && !HasMixer(exported, Mixer::kGlobalAttention);
+    if (is_windowed && loader_.description().family->global_period == 0) {
+      exported.mixers = {};
+      exported.max_positions = std::min(exported.max_positions, exported.window);
+    }
     return exported;
   }
 
@@ -149,15 +159,19 @@ class GgufExporter {
     Add(std::move(tensor));
   }
 
-  void AddRopeFactors() {
-    const size_t pairs = config().head_size / 2;
-    const auto read = [factors = RopeFactors(config().rope, pairs)](size_t /*row*/, AnyView to) {
+  void WritePooling() {
+    const TextPooling pooling = EmbedderSettings(loader_.text_files(), config()).options.pooling;
+    header_.Set(Concat(architecture_.name, ".pooling_type"), GgufPoolingNumber(pooling));
+  }
+
+  void AddRopeFactors(std::string_view name, const std::vector<float>& factors) {
+    const auto read = [factors](size_t /*row*/, AnyView to) {
       ConvertElements(AsRow(std::span(factors)), to, false);
     };
-    Add({.form = {architecture_, config(), kGgufRopeFactors},
+    Add({.form = {architecture_, config(), name},
          .type = ElementType::kF32,
          .rows = 1,
-         .cols = pairs,
+         .cols = factors.size(),
          .is_vector = true,
          .source = {.type = ElementType::kF32, .read_elements = read}});
   }
@@ -169,12 +183,19 @@ class GgufExporter {
     const std::filesystem::path named = model_.origin();
     header_.Set("general.name",
                 Escape((HasGgufEnding(named) ? named.stem() : named.filename()).string(), ""));
-    WriteGgufConfig(architecture_, loader_.description(), header_);
+    WriteGgufConfig(architecture_, Exported(), header_);
     warnings_ = GgufTokenizerWriter::Write(loader_.text_files(), config().vocabulary, header_);
 
-    if (architecture_.has_rope_factors && NeedsRopeFactors(config())) AddRopeFactors();
-    for (const Parameter* parameter : ParameterOwners(model_).Base(model_))
-      AddMerged(*parameter, parameter->name());
+    if (Exported().max_positions != config().max_positions) {
+      Warn(Concat("llama.cpp has no sliding window for ", architecture_.name,
+                  ", so the file's context is that window, ", config().window, " tokens"));
+    }
+    if (config().bidirectional) WritePooling();
+    for (const auto& [name, factors] : RopeTensors(architecture_, config()))
+      AddRopeFactors(name, factors);
+    for (const Parameter* parameter : ParameterOwners(model_).Base(model_)) {
+      if (!IsPooler(parameter->name())) AddMerged(*parameter, parameter->name());
+    }
     if (splits_head_) AddMerged(model_.parameters().at(kEmbeddingName), kHeadName);
 
     RequireSameInGguf(Exported(), header_.Parsed(path_.string()));
@@ -188,16 +209,20 @@ class GgufExporter {
     Require(!splits_head_, path_,
             ": the head is tied to the embedding, so llama.cpp has no tensor ",
             "for an adapter of lm_head; export the merged model");
+    Require(!adapted_.contains("per_layer_model_projection"), adapter_,
+            ": llama.cpp would ignore its adapter of per_layer_model_projection; export the merged "
+            "model");
     const LoraOptions& lora = model_.options().lora;
     header_.Set("adapter.type", "lora");
     header_.Set("adapter.lora.alpha", lora.scale() * static_cast<float>(lora.rank));
     for (const std::string& layer : adapted_) {
+      if (IsPooler(layer + ".weight")) continue;
       const Parameter& weight = model_.parameters().at(layer + ".weight");
       const AdapterSources adapter = AdapterOf(layer);
-      // B has the rows of the weight, and so their order.
+      // B has the rows of the weight, and A its columns, each in their order.
       GgufForm of_a(architecture_, config(), weight.name()), of_b = of_a;
       of_a.name += ".lora_a";
-      of_a.interleaved = 0;
+      of_a.rows = of_b.cols = {};
       of_b.name += ".lora_b";
       Add({.form = of_a,
            .type = TypeOfMatrix(weight.cols()),
@@ -216,6 +241,7 @@ class GgufExporter {
   std::filesystem::path path_;
   std::filesystem::path adapter_;
   Loader loader_;
+  Json type_of_text_;
   const GgufArchitecture& architecture_;
   Model<> model_;
   NameSet adapted_;

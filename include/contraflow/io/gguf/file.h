@@ -47,7 +47,7 @@ class GgufFile {
     if (!tensor.type) {
       std::string known;
       for (const GgufTensorType& type : kGgufTensorTypes) {
-        if (type.type) known += Concat(known.empty() ? "" : ", ", type.name);
+        if (type.type) AppendListed(known, type.name);
       }
       Fail(path(tensor.part), ": tensor ", Quoted(name), " has the type ", tensor.type_name,
            ", which is not supported; these are: ", known);

@@ -67,6 +67,7 @@ class GgufHeaderWriter {
 
  private:
   static GgufValue TypeOf(const uint32_t& /*value*/) { return GgufValue::kU32; }
+  static GgufValue TypeOf(const int32_t& /*value*/) { return GgufValue::kI32; }
   static GgufValue TypeOf(const GgufToken& /*value*/) { return GgufValue::kI32; }
   static GgufValue TypeOf(const float& /*value*/) { return GgufValue::kF32; }
   static GgufValue TypeOf(const bool& /*value*/) { return GgufValue::kBool; }
@@ -86,7 +87,7 @@ class GgufHeaderWriter {
     } else if constexpr (std::is_class_v<T>) {
       Append(TypeOf(typename T::value_type()), to);
       Append(uint64_t{value.size()}, to);
-      for (const auto& item : value) Append(item, to);
+      for (const typename T::value_type& item : value) Append(item, to);
     } else {
       to.append(reinterpret_cast<const char*>(&value), sizeof value);
     }

@@ -1,4 +1,4 @@
-// GGUF holds llama3's scaling of RoPE as a divisor for each frequency, and not as its settings.
+// GGUF holds most scalings of RoPE as a divisor for each frequency, and not as its settings.
 
 #ifndef CONTRAFLOW_IO_GGUF_ROPE_FACTORS_H_
 #define CONTRAFLOW_IO_GGUF_ROPE_FACTORS_H_
@@ -9,6 +9,7 @@
 #include <numbers>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "contraflow/core/element.h"
@@ -16,11 +17,19 @@
 
 namespace contraflow::detail {
 
+inline constexpr std::string_view kGgufRopeFactors = "rope_freqs.weight";
+inline constexpr std::string_view kGgufShortFactors = "rope_factors_short.weight";
+inline constexpr std::string_view kGgufLongFactors = "rope_factors_long.weight";
+
+// The divisor of a pair that stands still.
+inline constexpr float kStillFactor = 1e30f;
+
 inline std::vector<float> RopeFactors(const RopeFrequencies& rope, size_t pairs) {
   const RopeFrequencies plain = {.base = rope.base};
   std::vector<float> factors(pairs);
   for (size_t i = 0; i < factors.size(); ++i)
-    factors[i] = static_cast<float>(plain(i, pairs) / rope(i, pairs));
+    factors[i] =
+        rope(i, pairs) == 0 ? kStillFactor : static_cast<float>(plain(i, pairs) / rope(i, pairs));
   return factors;
 }
 
@@ -30,6 +39,16 @@ inline std::vector<float> RopeFactors(const RopeFrequencies& rope, size_t pairs)
 inline std::optional<RopeFrequencies> RopeOfFactors(double base, std::span<const float> factors) {
   const auto is_usable = [](float factor) { return IsFinite(factor) && factor >= 1; };
   if (factors.empty() || !std::ranges::all_of(factors, is_usable)) return std::nullopt;
+  const auto turned = std::ranges::count(factors, 1.0f),
+             still = std::ranges::count(factors, kStillFactor);
+  if (still != 0) {
+    if (turned == 0 || turned + still != std::ssize(factors) || !std::ranges::is_sorted(factors))
+      return std::nullopt;
+    const auto count = static_cast<double>(factors.size());
+    const double share = static_cast<double>(turned) / count;
+    const bool is_exact = share * count == static_cast<double>(turned);
+    return RopeFrequencies{.base = base, .turned_share = is_exact ? share : share + 0.5 / count};
+  }
   // Only the ratios of the turns to this length matter. It is that of the published models.
   constexpr double kLength = 8192;
   const size_t pairs = factors.size();

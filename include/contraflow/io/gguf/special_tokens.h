@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "contraflow/core/tokens.h"
 #include "contraflow/io/gguf/header.h"
@@ -18,6 +19,17 @@ inline constexpr std::string_view kGgufTemplate = "tokenizer.chat_template";
 
 // The roles of the tokens at which generation stops: the ends of a text, a turn and a message.
 inline constexpr std::string_view kGgufEndRoles[] = {"eos", "eot", "eom"};
+
+// By their keys in tokenizer_config.json, in llama.cpp's spelling.
+inline constexpr std::pair<const char*, const char*> kGgufWordPieceRoles[] = {
+    {"cls_token", "bos"},
+    {"sep_token", "seperator"},
+    {"unk_token", "unknown"},
+    {"pad_token", "padding"},
+    {"mask_token", "mask"}};
+
+inline constexpr std::string_view kGgufLowercases = "tokenizer.ggml.normalizer.lowercase";
+inline constexpr std::string_view kGgufStripsAccents = "tokenizer.ggml.normalizer.strip_accents";
 
 inline std::string GgufTokenKey(std::string_view role) {
   return Concat("tokenizer.ggml.", role, "_token_id");

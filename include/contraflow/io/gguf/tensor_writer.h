@@ -13,6 +13,7 @@
 #include "contraflow/core/tensor.h"
 #include "contraflow/io/gguf/architectures.h"
 #include "contraflow/io/gguf/format.h"
+#include "contraflow/io/gguf/tensor_form.h"
 #include "contraflow/io/output_file.h"
 #include "contraflow/io/parameter_source.h"
 #include "contraflow/model/merge_lora.h"
@@ -35,12 +36,20 @@ struct GgufTensorToWrite {
   float factor = 1;                            // of the converter's values
 };
 
-// From our order of rows and our values to the converter's. `from` begins with a head.
+// From our order and our values to the converter's. `from` begins with a run of the form's rows.
 inline void ToGgufForm(const GgufForm& form, float factor, AnyConstView from, AnyView to) {
-  for (size_t row = 0; row < from.rows(); ++row)
-    ConvertElements(from.Rows(row, 1), to.Rows(form.StoredRow(row), 1), false);
-  if (form.shift == 0 && factor == 1) return;
-  for (size_t i = 0; i < to.size(); ++i) to.Set(0, i, (to.Get(0, i) + form.shift) * factor);
+  for (size_t row = 0; row < from.rows(); ++row) {
+    const size_t stored_row = form.rows.Stored(row);
+    if (form.keeps_rows() && factor == 1) {
+      ConvertElements(from.Rows(row, 1), to.Rows(stored_row, 1), false);
+      continue;
+    }
+    for (size_t col = 0; col < from.cols(); ++col) {
+      const size_t at = form.cols.Stored(col);
+      to.Set(0, form.transposed ? at * from.rows() + row : stored_row * from.cols() + at,
+             form.ToStored(from.Get(row, col)) * factor);
+    }
+  }
 }
 
 inline void WriteGgufTensor(Context& ctx, const GgufTensorToWrite& tensor, OutputFile& file) {
@@ -53,15 +62,15 @@ inline void WriteGgufTensor(Context& ctx, const GgufTensorToWrite& tensor, Outpu
     ReadValues(ctx, adapter->b, 0, b);
   }
   Buffer reordered, stored;
-  const size_t unit = std::max<size_t>(tensor.form.interleaved, 1);
+  const size_t unit =
+      tensor.form.transposed || tensor.form.rows.first != 0 ? rows : tensor.form.rows.run();
   ForEachBand(rows, cols, unit, [&](size_t first_row, AnyView band) {
     ReadValues(ctx, tensor.source, first_row, band);
     if (adapter)
       AddAdapter(ctx, AnyConstView(b).Rows(first_row, band.rows()), a, adapter->scale, band);
     reordered.Reserve(band.bytes());
     const AnyView values(reordered.data(), ElementType::kF32, band.rows(), cols, cols);
-    const size_t width = tensor.is_vector ? 1 : cols;
-    ToGgufForm(tensor.form, tensor.factor, band.WithColumns(width), values.WithColumns(width));
+    ToGgufForm(tensor.form, tensor.factor, band, values);
 
     const size_t bytes = band.rows() * RowBytes(tensor.type, cols);
     stored.Reserve(bytes);

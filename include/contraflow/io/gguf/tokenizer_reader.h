@@ -18,6 +18,7 @@
 #include "contraflow/io/gguf/header.h"
 #include "contraflow/io/gguf/pre_tokenizers.h"
 #include "contraflow/io/gguf/special_tokens.h"
+#include "contraflow/io/model_folder/word_list.h"
 #include "contraflow/io/utf8.h"
 
 namespace contraflow::detail {
@@ -41,6 +42,7 @@ class GgufTokenizerReader {
 
   // tokenizer.json
   Json Tokenizer() const {
+    if (has_word_pieces()) return WordPieces();
     Json json = {{"version", "1.0"}, {"added_tokens", Json::array()}, {"model", {{"type", "BPE"}}}};
     Json& vocabulary = json["model"]["vocab"] = Json::object();
     for (size_t id = 0; id < tokens_.size(); ++id) {
@@ -49,18 +51,20 @@ class GgufTokenizerReader {
       if (IsAdded(id)) json["added_tokens"].push_back(AddedToken(id));
     }
     const JsonView model = header_["tokenizer.ggml.model"];
-    if (UsesSentencePiece(header_)) {
+    if (UsesSentencePiece(header_) || model.json() == "gemma4") {
       DescribeSentencePiece(json);
     } else if (model.json() == "gpt2") {
       DescribeByteLevel(json);
     } else {
-      model.Refuse("is ", Quoted(model.Or("")), ", which is not supported; these are: gpt2, llama");
+      model.Refuse("is ", Quoted(model.Or("")),
+                   ", which is not supported; these are: gpt2, llama, gemma4, bert");
     }
     return json;
   }
 
   // tokenizer_config.json
   Json Settings() const {
+    if (has_word_pieces()) return SettingsOfWordPieces();
     Json json = {{"tokenizer_class", "PreTrainedTokenizerFast"}};
     for (const auto& [key, role] : {std::pair{"bos_token", "bos"},
                                     {"eos_token", "eos"},
@@ -133,7 +137,8 @@ class GgufTokenizerReader {
   // them by their text.
   bool IsUsualEnd(size_t id) const {
     constexpr std::string_view kEnds[] = {"<|im_end|>",    "<|eot_id|>",    "<|eom_id|>",
-                                          "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"};
+                                          "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>",
+                                          "<|end|>",       "<turn|>"};
     return std::ranges::count(kEnds, tokens_[id]) != 0;
   }
 
@@ -180,11 +185,41 @@ class GgufTokenizerReader {
     std::string known;
     for (const GgufPreTokenizer& pre : kGgufPreTokenizers) {
       if (!name.empty() && std::ranges::count(pre.names, name) != 0) return pre;
-      known += Concat(known.empty() ? "" : ", ", pre.names[0]);
+      AppendListed(known, pre.names[0]);
     }
     if (name == "default")
       stated.Refuse("does not say how text is cut into words; convert the model again");
     stated.Refuse("is ", Quoted(name), ", which is not supported; these are: ", known);
+  }
+
+  bool has_word_pieces() const { return header_["tokenizer.ggml.model"].json() == "bert"; }
+
+  Json SettingsOfWordPieces() const {
+    const bool lowercases = header_[kGgufLowercases].Or(true);
+    Json json = {{"tokenizer_class", "BertTokenizer"},
+                 {"do_lower_case", lowercases},
+                 {"strip_accents", header_[kGgufStripsAccents].Or(lowercases)}};
+    for (const auto& [key, role] : kGgufWordPieceRoles) {
+      if (const std::optional<size_t> id = InRole(role)) json[key] = tokens_[*id];
+    }
+    return json;
+  }
+
+  // GGUF marks the pieces that begin a word, where BERT marks the others.
+  Json WordPieces() const {
+    Json ids = Json::object();
+    for (size_t id = 0; id < tokens_.size(); ++id) {
+      const std::string& token = tokens_[id];
+      if (!IsUsed(id)) continue;
+      if (token.starts_with(kSpaceSign)) {
+        ids[token.substr(kSpaceSign.size())] = id;
+      } else {
+        ids[IsAdded(id) || (token.starts_with('[') && token.ends_with(']')) ? token
+                                                                            : "##" + token] = id;
+      }
+    }
+    const Json settings = SettingsOfWordPieces();
+    return WordPieceTokenizer(std::move(ids), {settings, header_.source()}, header_.source());
   }
 
   void DescribeByteLevel(Json& json) const {
@@ -216,7 +251,7 @@ class GgufTokenizerReader {
     Json normalizers = Json::array();
     Json decoders =
         Json::array({replace(kSpaceSign, " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}});
-    if (header_["tokenizer.ggml.add_space_prefix"].Or(true)) {
+    if (header_["tokenizer.ggml.add_space_prefix"].Or(UsesSentencePiece(header_))) {
       normalizers.push_back({{"type", "Prepend"}, {"prepend", kSpaceSign}});
       decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1U}, {"stop", 0U}});
     }
@@ -225,7 +260,8 @@ class GgufTokenizerReader {
     json["decoder"] = {{"type", "Sequence"}, {"decoders", decoders}};
     json["post_processor"] = Framing(true);
     Json& model = json["model"];
-    model["merges"] = MergesByScore();
+    model["merges"] =
+        UsesSentencePiece(header_) ? MergesByScore() : Json(Texts("tokenizer.ggml.merges"));
     model["byte_fallback"] = model["fuse_unk"] = true;
     if (const std::optional<size_t> unknown = InRole("unknown"))
       model["unk_token"] = tokens_[*unknown];

@@ -52,14 +52,16 @@ class GgufTokenizerWriter {
         model_(JsonView(json_, pipeline_.source)["model"]),
         warnings_(pipeline_.warnings) {
     ListTokens();
-    if (pipeline_.recipe.byte_level || pipeline_.reads_bytes) {
+    if (pipeline_.recipe.word_pieces) {
+      WriteWordPieces();
+    } else if (pipeline_.recipe.byte_level || pipeline_.reads_bytes) {
       WriteByteLevel();
     } else {
       WriteSentencePiece();
     }
     header.Set(kGgufTokens, tokens_);
     header.Set("tokenizer.ggml.token_type", kinds_);
-    WriteRoles(files);
+    if (!pipeline_.recipe.word_pieces) WriteRoles(files);
     WriteTemplates(files);
     if (!pipeline_.reads_bytes) CompareIds();
   }
@@ -138,6 +140,34 @@ class GgufTokenizerWriter {
     header_.Set("tokenizer.ggml.add_space_prefix", pipeline_.recipe.prefixes_space);
   }
 
+  void WriteWordPieces() {
+    Require(pipeline_.opening.size() == 1 && pipeline_.closing.size() == 1 &&
+                ids_.contains("[PAD]") && ids_.contains("[MASK]"),
+            pipeline_.source, ": llama.cpp needs word pieces with BERT's special tokens");
+    const auto set = [&](std::string_view role, Token id) {
+      header_.Set(GgufTokenKey(role), static_cast<uint32_t>(id));
+    };
+    set("bos", pipeline_.opening[0]);
+    set("eos", pipeline_.closing[0]);
+    set("seperator", pipeline_.closing[0]);
+    set("unknown", ids_.at(model_["unk_token"].As<std::string>()));
+    set("padding", ids_.at("[PAD]"));
+    set("mask", ids_.at("[MASK]"));
+    const auto prefix = model_["continuing_subword_prefix"].As<std::string>();
+    for (size_t id = 0; id < tokens_.size(); ++id) {
+      std::string& token = tokens_[id];
+      if (kinds_[id] != GgufToken::kNormal) continue;
+      token = token.starts_with(prefix) ? token.substr(prefix.size()) : Concat(kSpaceSign, token);
+    }
+    header_.Set("tokenizer.ggml.model", "bert");
+    header_.Set("tokenizer.ggml.pre", "default");
+    header_.Set(kGgufLowercases, pipeline_.recipe.lowercases);
+    header_.Set(kGgufStripsAccents, pipeline_.recipe.strips_accents);
+    if (!pipeline_.recipe.lowercases)
+      warnings_.emplace_back(
+          "older releases of llama.cpp put all text in lower case, which this tokenizer does not");
+  }
+
   std::optional<Token> Named(const JsonView& token) const {
     const auto found = ids_.find((token.json().is_object() ? token["content"] : token).Or(""));
     return found != ids_.end() ? std::optional(found->second) : std::nullopt;
@@ -184,7 +214,7 @@ class GgufTokenizerWriter {
       texts.push_back(Concat("one ", token->second, " two", token->second, "three"));
     for (size_t id = 0; id < tokens_.size(); id += 1 + tokens_.size() / 2000) {
       if (kinds_[id] != GgufToken::kNormal) continue;
-      std::string text = pipeline_.decoding.Bytes(tokens_[id], /*is_first=*/false);
+      std::string text = pipeline_.Bytes(static_cast<Token>(id));
       if (ValidUtf8Prefix(text) == text.size()) texts.push_back(std::move(text));
     }
     return texts;

@@ -24,7 +24,6 @@ class AdaptedModel {
   AdaptedModel(const std::filesystem::path& folder, const io::LoadOptions& options)
       : base_(folder, options.rules),
         description_(base_.description()),
-        names_(*description_.family, description_.config),
         classes_(base_.classes()),
         holder_(folder) {
     if (!base_.has_weights()) {
@@ -34,7 +33,7 @@ class AdaptedModel {
     }
     size_t vocabulary = description_.config.vocabulary;
     if (!options.adapter.empty()) {
-      adapter_.emplace(options.adapter, names_);
+      adapter_.emplace(options.adapter, description_);
       vocabulary = adapter_->vocabulary().value_or(vocabulary);
       if (adapter_->UntiesHead()) description_.config.tied_head = false;
       const JsonView config(description_.json, options.adapter.string());
@@ -54,6 +53,9 @@ class AdaptedModel {
   StoredAdapter* adapter() { return adapter_ ? &*adapter_ : nullptr; }
   const ModelDescription& description() const { return description_; }
   const std::vector<std::string>& classes() const { return classes_; }
+  TensorNames module_names() const {
+    return adapter_ ? adapter_->names() : ModuleNames(description_, !classes_.empty());
+  }
 
   // A classifier has no head for tokens, so nobody may take it for a language model.
   void RequireKindOf(const io::LoadOptions& options) const {
@@ -97,30 +99,34 @@ class AdaptedModel {
   bool Explains(const std::string& tensor) {
     if (tensor == Concat(kAdapterPrefix, "lm_head.base_layer.weight"))
       return base_.IsHead(adapter_->weights(), tensor);
-    return explained_.contains(tensor);
+    return explained_.contains(tensor) || adapter_->IsIdleInOtherTower(tensor);
   }
 
  private:
   static Model<> OutlineOf(const Config& config, size_t classes) {
     Model<> outline = Outline(config);
-    if (classes != 0) outline.parameters().Add(ClassHeadSpec(config, classes));
+    for (const ParameterSpec& spec : ClassHeadSpecs(config, classes))
+      outline.parameters().Add(spec);
     return outline;
   }
 
   void Resize(size_t vocabulary) {
     Config& config = description_.config;
     if (vocabulary == config.vocabulary) return;
+    Require(config.per_layer_size == 0, holder_, ": a model with per-layer embeddings cannot have ",
+            vocabulary, " tokens in place of ", config.vocabulary,
+            "; use the tokens that it has spare");
     config.vocabulary = vocabulary;
     if (const char* fault = ConfigFault(config))
       Fail(holder_, ": with ", vocabulary, " tokens, ", fault);
-    description_.json["vocab_size"] = vocabulary;
+    description_.text_json()["vocab_size"] = vocabulary;
     // The file may have counted it from the end.
-    if (config.padding_token >= 0) description_.json["pad_token_id"] = config.padding_token;
+    if (config.padding_token >= 0) description_.text_json()["pad_token_id"] = config.padding_token;
   }
 
   std::optional<StoredForm> FormInAdapter(const Parameter& parameter, bool by_token) {
     if (!adapter_) return {};
-    StoredForm form = names_.CopyInAdapter(parameter);
+    StoredForm form = adapter_->names().CopyInAdapter(parameter);
     if (by_token) form.shape[0] = adapter_vocabulary_;
     if (adapter_->CopyOf(parameter.name()) == nullptr) {
       // PEFT would refuse that too.
@@ -146,7 +152,6 @@ class AdaptedModel {
 
   StoredModel base_;
   ModelDescription description_;
-  TensorNames names_;  // with the prefix
   std::vector<std::string> classes_;
   std::filesystem::path holder_;  // of those
   std::optional<StoredAdapter> adapter_;

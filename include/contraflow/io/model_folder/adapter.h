@@ -61,6 +61,13 @@ inline std::vector<std::string> ShortTargets(const NameSet& all, const NameSet& 
   return {targets.begin(), targets.end()};
 }
 
+// The same for PEFT, which would also find a last part in the other towers.
+inline std::vector<std::string> PeftTargets(const TensorNames& names, const NameSet& all,
+                                            const NameSet& chosen) {
+  return names.in_tower() ? std::vector<std::string>(chosen.begin(), chosen.end())
+                          : ShortTargets(all, chosen);
+}
+
 // From patterns in either spelling to targets in ours.
 inline std::vector<std::string> OwnTargets(const std::vector<std::string>& patterns,
                                            const Config& config, const TensorNames& names) {
@@ -118,7 +125,7 @@ inline void RefuseUnsupportedPeft(const JsonView& config) {
   };
   if (!config["peft_type"].present()) config["peft_type"].Expected("\"LORA\"");
   require_one_of("peft_type", {"LORA"});
-  require_one_of("task_type", {"CAUSAL_LM", "SEQ_CLS"});
+  require_one_of("task_type", {"CAUSAL_LM", "SEQ_CLS", "FEATURE_EXTRACTION"});
   require_one_of("bias", {"none"});
   // The other methods change the base weights too, or keep a matrix frozen.
   require_one_of("init_lora_weights", {true, false, "gaussian", "orthogonal", "eva", "nora"});
@@ -212,8 +219,8 @@ inline Json AdapterJson(const AnyModel& model, const TensorNames& names) {
           {"lora_alpha",
            alpha == std::round(alpha) ? Json(std::llround(alpha)) : ShortestDecimal(alpha)},
           {"lora_dropout", ShortestDecimal(lora.dropout)},
-          {"target_modules", ShortTargets(in_their_spelling(LinearLayers(model.config())),
-                                          in_their_spelling(adapted))},
+          {"target_modules", PeftTargets(names, in_their_spelling(LinearLayers(model.config())),
+                                         in_their_spelling(adapted))},
           {"fan_in_fan_out",
            std::any_of(adapted.begin(), adapted.end(),
                        [&](const std::string& layer) { return names.Transposed(layer); })},

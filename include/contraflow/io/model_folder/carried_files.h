@@ -14,6 +14,7 @@
 
 #include "contraflow/core/tokens.h"
 #include "contraflow/io/json.h"
+#include "contraflow/io/model_folder/embedder_files.h"
 #include "contraflow/io/model_folder/end_tokens.h"
 #include "contraflow/io/model_folder/origin.h"
 #include "contraflow/io/model_folder/text_files.h"
@@ -24,6 +25,8 @@ class CarriedFiles {
  public:
   CarriedFiles(const Origin& origin, bool for_adapter)
       : contents_(origin.TextFileContents(for_adapter)) {
+    SetEmbedderFiles(origin);
+    if (for_adapter && origin.description.family->model_type == "bert") NameTokenizerClass();
     const Json& config = origin.description.json;
     Json generation = Parsed(kGenerationFile);
     const std::vector<Token> of_config = EndTokensIn(config, std::string(kConfigFile));
@@ -47,6 +50,23 @@ class CarriedFiles {
   const FileContents& contents() const { return contents_; }
 
  private:
+  // transformers would take it from a config.json, which an adapter's folder lacks.
+  void NameTokenizerClass() {
+    Json settings = Parsed(kTokenizerConfigFile);
+    if (!contents_.contains(kTokenizerFile) || settings.contains("tokenizer_class")) return;
+    settings["tokenizer_class"] = "BertTokenizer";
+    contents_[std::string(kTokenizerConfigFile)] = JsonText(settings);
+  }
+
+  // An encoder that classifies nothing is there to embed texts.
+  void SetEmbedderFiles(const Origin& origin) {
+    const Config& config = origin.description.config;
+    const bool embeds = config.bidirectional && origin.classes.empty();
+    if (embeds && contents_.contains(kModulesFile)) return;
+    for (const std::string_view name : kEmbedderFileNames) contents_.erase(std::string(name));
+    if (embeds) contents_.merge(UsualEmbedderFiles(config, PoolingWithoutFiles(origin.gguf())));
+  }
+
   // Null if there is no such file, or it is no object. What is not understood is carried as it is.
   Json Parsed(std::string_view name, const Json::parser_callback_t& keep = nullptr) const {
     const auto found = contents_.find(name);

@@ -18,8 +18,8 @@ namespace contraflow::detail {
 
 // For a head of `shape`. `id2label` may be absent, or be about another head.
 inline std::vector<std::string> ClassNames(const JsonView& id2label, const TensorShape& shape) {
-  Require(shape.size() == 2 && shape[0] >= 2 && shape[0] <= kMaxClasses, id2label.source(), ": ",
-          kStoredClassHead, " should have from 2 to ", kMaxClasses,
+  Require(shape.size() == 2 && shape[0] >= 2 && shape[0] <= kMaxClasses, id2label.source(),
+          ": a classifier's head should have from 2 to ", kMaxClasses,
           " rows; a model that gives one score is not supported");
   std::vector<std::string> names;
   names.reserve(shape[0]);
@@ -42,9 +42,7 @@ inline Json NamesByNumber(const std::vector<std::string>& classes) {
   return id2label;
 }
 
-inline void DescribeClasses(const Family& family, const std::vector<std::string>& classes,
-                            Json& config) {
-  config["architectures"] = Json::array({family.classifier});
+inline void DescribeClasses(const std::vector<std::string>& classes, Json& config) {
   config["id2label"] = NamesByNumber(classes);
   config["label2id"] = Json::object();
   for (size_t i = 0; i < classes.size(); ++i) config["label2id"][classes[i]] = i;
@@ -58,9 +56,16 @@ inline std::optional<Token> PaddingTokenOf(const ModelDescription& description) 
   return id.is_number_unsigned() ? std::optional(id.get<Token>()) : std::nullopt;
 }
 
-inline ParameterSpec ClassHeadSpec(const Config& config, size_t classes) {
-  return {
-      std::string(kClassHeadName), classes, config.hidden, {.deviation = config.initial_deviation}};
+// After a pooler, the head has a bias. There is none without classes.
+inline std::vector<ParameterSpec> ClassHeadSpecs(const Config& config, size_t classes) {
+  if (classes == 0) return {};
+  std::vector<ParameterSpec> specs = {{std::string(kClassHeadName),
+                                       classes,
+                                       config.hidden,
+                                       {.deviation = config.initial_deviation}}};
+  if (config.pooler)
+    specs.push_back({.name = std::string(kClassBiasName), .cols = classes, .decay_multiplier = 0});
+  return specs;
 }
 
 }  // namespace contraflow::detail

@@ -24,7 +24,7 @@ Value ReadNamed(const JsonView& view, std::span<const Named<Value>> names) {
   std::string known;
   for (const Named<Value>& named : names) {
     if (named.name == name) return named.value;
-    known += Concat(known.empty() ? "" : ", ", named.name);
+    AppendListed(known, named.name);
   }
   view.Refuse("is ", Quoted(name), ", which is not supported; these are: ", known);
 }
@@ -60,6 +60,13 @@ inline constexpr Named<Mixer> kMixerNames[] = {
     {"global_attention", Mixer::kGlobalAttention},
     {"local_attention", Mixer::kLocalAttention},
     {"recurrent", Mixer::kRecurrent},
+    {"gated_delta", Mixer::kGatedDelta},
+    {"short_convolution", Mixer::kShortConvolution},
+};
+inline constexpr Named<RopeBlend> kRopeBlendNames[] = {
+    {"llama3", RopeBlend::kLlama3},
+    {"yarn", RopeBlend::kYarn},
+    {"yarn_unrounded", RopeBlend::kYarnUnrounded},
 };
 
 inline std::span<const Named<EmbeddingScale>> NamesOf(EmbeddingScale) {
@@ -68,6 +75,7 @@ inline std::span<const Named<EmbeddingScale>> NamesOf(EmbeddingScale) {
 inline std::span<const Named<NormKind>> NamesOf(NormKind) { return kNormNames; }
 inline std::span<const Named<Activation>> NamesOf(Activation) { return kActivationNames; }
 inline std::span<const Named<Mixer>> NamesOf(Mixer) { return kMixerNames; }
+inline std::span<const Named<RopeBlend>> NamesOf(RopeBlend) { return kRopeBlendNames; }
 
 // Calls `visit(name, field)` for all but the mixers.
 template <class Visit>
@@ -78,6 +86,10 @@ void ForEachField(Config& c, const Visit& visit) {
     visit(name + "_original_length", rope.original_length);
     visit(name + "_low_turns", rope.low_turns);
     visit(name + "_high_turns", rope.high_turns);
+    visit(name + "_blend", rope.blend);
+    visit(name + "_gain", rope.gain);
+    visit(name + "_turned_share", rope.turned_share);
+    visit(name + "_divisors", rope.divisors);
   };
   visit("vocabulary", c.vocabulary);
   visit("hidden", c.hidden);
@@ -116,6 +128,32 @@ void ForEachField(Config& c, const Visit& visit) {
   visit("residual_dropout", c.residual_dropout);
   visit("initial_deviation", c.initial_deviation);
   visit("depth_scaled_outputs", c.depth_scaled_outputs);
+  visit_rope("long_rope", c.long_rope);
+  visit("embedding_multiplier", c.embedding_multiplier);
+  visit("residual_multiplier", c.residual_multiplier);
+  visit("logit_divisor", c.logit_divisor);
+  visit("fused_gate_up", c.fused_gate_up);
+  visit("without_rope", c.without_rope);
+  visit("short_context", c.short_context);
+  visit("global_head_size", c.global_head_size);
+  visit("global_kv_heads", c.global_kv_heads);
+  visit("gated_attention", c.gated_attention);
+  visit("value_norms", c.value_norms);
+  visit("global_values_from_keys", c.global_values_from_keys);
+  visit("shared_kv_layers", c.shared_kv_layers);
+  visit("shared_intermediate", c.shared_intermediate);
+  visit("per_layer_size", c.per_layer_size);
+  visit("layer_scalars", c.layer_scalars);
+  visit("delta_heads", c.delta_heads);
+  visit("delta_key_heads", c.delta_key_heads);
+  visit("delta_key_size", c.delta_key_size);
+  visit("delta_value_size", c.delta_value_size);
+  visit("convolution_bias", c.convolution_bias);
+  visit("bidirectional", c.bidirectional);
+  visit("norms_last", c.norms_last);
+  visit("token_types", c.token_types);
+  visit("pooler", c.pooler);
+  visit("pooler_dropout", c.pooler_dropout);
 }
 
 inline Json MixerNames(const Config& config, std::span<const Named<Mixer>> names) {
@@ -124,17 +162,42 @@ inline Json MixerNames(const Config& config, std::span<const Named<Mixer>> names
   return list;
 }
 
+template <class Field>
+Json FieldToJson(const Field& field) {
+  if constexpr (std::is_enum_v<Field>) {
+    return NameIn(NamesOf(field), field);
+  } else if constexpr (std::is_same_v<Field, float>) {
+    return ShortestDecimal(field);
+  } else if constexpr (std::is_arithmetic_v<Field>) {
+    return field;
+  } else {
+    // An array, without the zeros at its end.
+    size_t size = field.size();
+    while (size != 0 && field[size - 1] == typename Field::value_type()) --size;
+    Json list = Json::array();
+    for (size_t i = 0; i < size; ++i) list.push_back(FieldToJson(field[i]));
+    return list;
+  }
+}
+
+template <class Field>
+void ReadField(const JsonView& json, Field& field) {
+  if (!json.present()) return;
+  if constexpr (std::is_enum_v<Field>) {
+    field = ReadNamed(json, NamesOf(field));
+  } else if constexpr (std::is_arithmetic_v<Field>) {
+    field = json.As<Field>();
+  } else {
+    if (!json.json().is_array() || json.json().size() > field.size())
+      json.Expected(Concat("a list of at most ", field.size()));
+    for (size_t i = 0; i < json.json().size(); ++i) ReadField(json.Item(i), field[i]);
+  }
+}
+
 inline Json FieldsToJson(Config config) {
   Json json = {{"mixers", MixerNames(config, kMixerNames)}};
-  ForEachField(config, [&]<class Field>(const std::string& name, const Field& field) {
-    if constexpr (std::is_enum_v<Field>) {
-      json[name] = NameIn(NamesOf(field), field);
-    } else if constexpr (std::is_same_v<Field, float>) {
-      json[name] = ShortestDecimal(field);
-    } else {
-      json[name] = field;
-    }
-  });
+  ForEachField(
+      config, [&](const std::string& name, const auto& field) { json[name] = FieldToJson(field); });
   return json;
 }
 
@@ -142,13 +205,7 @@ inline Json FieldsToJson(Config config) {
 inline Config FieldsFromJson(const JsonView& json) {
   if (!json.json().is_object()) json.Expected("an object");
   Config config;
-  ForEachField(config, [&]<class Field>(const std::string& name, Field& field) {
-    if constexpr (std::is_enum_v<Field>) {
-      if (json[name].present()) field = ReadNamed(json[name], NamesOf(field));
-    } else {
-      field = json[name].Or(field);
-    }
-  });
+  ForEachField(config, [&](const std::string& name, auto& field) { ReadField(json[name], field); });
   for (size_t i = 0; i < std::min(config.layers, kMaxLayers) && json["mixers"].present(); ++i) {
     config.mixers[i] = ReadNamed<Mixer>(json["mixers"].Item(i), kMixerNames);
   }
@@ -178,13 +235,27 @@ inline Config Essence(Config c) {
   c.sqrt_slope_limit = c.initial_deviation = 0;
   c.embedding_dropout = c.attention_dropout = c.residual_dropout = 0;
   c.depth_scaled_outputs = false;
+  c.pooler_dropout = 0;
   c.attention_scale = static_cast<float>(1 / std::sqrt(ScoreDivisor(c)));
   if (c.learned_positions || c.rotated_size == c.head_size) c.rotated_size = 0;
   if (c.learned_positions || !HasMixer(c, Mixer::kGlobalAttention)) c.rope = plain.rope;
   if (c.learned_positions || !HasMixer(c, Mixer::kLocalAttention)) c.local_rope = plain.rope;
   if (!c.learned_positions) c.max_positions = plain.max_positions;
   if (!HasMixer(c, Mixer::kLocalAttention)) c.window = 0;
-  if (!HasMixer(c, Mixer::kRecurrent)) c.recurrent_width = c.convolution_width = 0;
+  for (size_t i = 0; i < kMaxLayers; ++i)
+    c.without_rope[i] &= i < c.layers && IsAttention(c.mixers[i]) && !c.learned_positions;
+  if (c.short_context == 0) c.long_rope = plain.rope;
+  if (!HasMixer(c, Mixer::kGlobalAttention) || c.global_head_size == c.head_size)
+    c.global_head_size = 0;
+  if (!HasMixer(c, Mixer::kGlobalAttention) || c.global_kv_heads == c.kv_heads)
+    c.global_kv_heads = 0;
+  if (c.shared_kv_layers == 0 || c.shared_intermediate == c.intermediate) c.shared_intermediate = 0;
+  if (!HasMixer(c, Mixer::kRecurrent)) c.recurrent_width = 0;
+  if (!HasMixer(c, Mixer::kGatedDelta))
+    c.delta_heads = c.delta_key_heads = c.delta_key_size = c.delta_value_size = 0;
+  if (!HasMixer(c, Mixer::kShortConvolution)) c.convolution_bias = false;
+  if (std::ranges::all_of(std::span(c.mixers).first(c.layers), IsAttention))
+    c.convolution_width = 0;
   return c;
 }
 

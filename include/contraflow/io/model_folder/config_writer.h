@@ -9,63 +9,20 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "contraflow/io/json.h"
 #include "contraflow/io/model_folder/config_fields.h"
 #include "contraflow/io/model_folder/config_reader.h"
 #include "contraflow/io/model_folder/families.h"
+#include "contraflow/io/model_folder/rope_writer.h"
 #include "contraflow/model/config.h"
 
 namespace contraflow::detail {
-
-// Null if there is no scaling.
-inline Json RopeScaling(const RopeFrequencies& rope) {
-  if (rope.original_length != 0) {
-    return {{"rope_type", "llama3"},
-            {"factor", rope.factor},
-            {"low_freq_factor", rope.low_turns},
-            {"high_freq_factor", rope.high_turns},
-            {"original_max_position_embeddings", std::llround(rope.original_length)}};
-  }
-  return rope.factor == 1 ? Json() : Json{{"rope_type", "linear"}, {"factor", rope.factor}};
-}
-
-// The newer spelling of one set of frequencies.
-inline Json RopeParameters(const RopeFrequencies& rope) {
-  Json json = {{"rope_type", "default"}, {"rope_theta", rope.base}};
-  if (const Json scaling = RopeScaling(rope); !scaling.is_null()) json.update(scaling);
-  return json;
-}
-
-// transformers rounds the product with the head size down, and version 4 needs a half to be exact.
-inline double RotatedShare(const Config& c) {
-  if (c.rotated_size == 0 || c.rotated_size == c.head_size) return 1;
-  if (2 * c.rotated_size == c.head_size) return 0.5;
-  return (static_cast<double>(c.rotated_size) + 0.5) / static_cast<double>(c.head_size);
-}
-
-// Always in the older spelling, since transformers 4 silently ignores rope_parameters. In the newer
-// one too if `json` has it, or if the older cannot say it all.
-inline void SetRopeKeys(const Family& family, const Config& c, Json& json) {
-  const bool global = family.rope_by_layer_type || HasMixer(c, Mixer::kGlobalAttention);
-  const RopeFrequencies& rope = global ? c.rope : c.local_rope;
-  json["rope_theta"] = rope.base;
-  json["rope_scaling"] = RopeScaling(rope);
-  Json parameters = RopeParameters(rope);
-  if (family.rope_by_layer_type) {
-    json["rope_local_base_freq"] = c.local_rope.base;
-    parameters = {{"full_attention", parameters},
-                  {"sliding_attention", RopeParameters(c.local_rope)}};
-  }
-  if (Settings(family, Json::object(), "").Has("partial_rotary_factor")) {
-    json["partial_rotary_factor"] = parameters["partial_rotary_factor"] = RotatedShare(c);
-  }
-  const bool scales_local = family.rope_by_layer_type && !RopeScaling(c.local_rope).is_null();
-  if (scales_local || json.contains("rope_parameters")) json["rope_parameters"] = parameters;
-}
 
 inline Json ActivationName(const Family& family, Activation activation) {
   if (family.gelu_means_tanh && activation == Activation::kGeluErf) return "gelu_python";
@@ -89,7 +46,7 @@ inline Json FamilyJson(const Family& family, const Config& c) {
   set("head_dim", c.head_size);
   set("max_position_embeddings", c.max_positions);
   set("lru_width", c.recurrent_width != 0 ? Json(c.recurrent_width) : Json());
-  set("conv1d_width", c.convolution_width);
+  if (c.convolution_width != 0) set("conv1d_width", c.convolution_width);
   set("hidden_act", ActivationName(family, c.activation));
   set("rms_norm_eps", ShortestDecimal(c.norm_epsilon));
   set("initializer_range", ShortestDecimal(c.initial_deviation));
@@ -109,6 +66,36 @@ inline Json FamilyJson(const Family& family, const Config& c) {
   set("block_types", MixerNames(c, kBlockTypeNames));
   set("use_sliding_window", HasMixer(c, Mixer::kLocalAttention));
   if (c.window != 0) set("sliding_window", c.window);
+  if (family.global_period == 0) {
+    if (!HasMixer(c, Mixer::kLocalAttention)) json["sliding_window"] = nullptr;
+    // With the list, transformers would take a Mistral for a Ministral.
+    if (HasMixer(c, Mixer::kLocalAttention) != HasMixer(c, Mixer::kGlobalAttention))
+      json.erase("layer_types");
+  }
+  set("embedding_multiplier", ShortestDecimal(c.embedding_multiplier));
+  set("residual_multiplier", ShortestDecimal(c.residual_multiplier));
+  set("logits_scaling", ShortestDecimal(c.logit_divisor));
+  set("attention_multiplier", ShortestDecimal(Essence(c).attention_scale));
+  std::vector<int> rotates(c.layers);
+  for (size_t i = 0; i < c.layers; ++i) rotates[i] = c.without_rope[i] ? 0 : 1;
+  set("no_rope_layers", rotates);
+  set("block_auto_adjust_ff_dim", false);
+  set("conv_bias", c.convolution_bias);
+  if (HasMixer(c, Mixer::kGatedDelta)) {
+    set("linear_num_value_heads", c.delta_heads);
+    set("linear_num_key_heads", c.delta_key_heads);
+    set("linear_key_head_dim", c.delta_key_size);
+    set("linear_value_head_dim", c.delta_value_size);
+  }
+  set("global_head_dim", c.global_head_size != 0 ? c.global_head_size : c.head_size);
+  set("num_global_key_value_heads", c.global_kv_heads != 0 ? Json(c.global_kv_heads) : Json());
+  set("attention_k_eq_v", c.global_values_from_keys);
+  set("num_kv_shared_layers", c.shared_kv_layers);
+  set("use_double_wide_mlp", c.shared_intermediate == 2 * c.intermediate);
+  set("hidden_size_per_layer_input", c.per_layer_size);
+  set("vocab_size_per_layer_input", c.vocabulary);
+  if (c.token_types != 0) set("type_vocab_size", c.token_types);
+  set("classifier_dropout", ShortestDecimal(c.pooler_dropout));
   if (!family.fixed.learned_positions) SetRopeKeys(family, c, json);
   return json;
 }
@@ -117,18 +104,16 @@ inline Json FamilyJson(const Family& family, const Config& c) {
 inline bool Admits(const Family& family, const Config& c) {
   const Settings settings(family, Json::object(), "");
   const bool recurrent = settings.Has("block_types");
-  const RopeFrequencies plain = {.base = c.local_rope.base};
-  const auto ordered = [](const RopeFrequencies& rope) {
-    return rope.original_length == 0 ||
-           (rope.original_length >= 1 && rope.low_turns > 0 && rope.high_turns > rope.low_turns);
+  const auto is_known = [&](Mixer mixer) {
+    return mixer == family.other_mixer ||
+           mixer == (recurrent ? Mixer::kRecurrent : Mixer::kGlobalAttention);
   };
   return std::max(c.max_positions, c.window) <= kMaxLength &&
-         c.intermediate * family.intermediate_divisor <= kMaxDimension && ordered(c.rope) &&
-         ordered(c.local_rope) && ScoreDivisor(c) <= kMaxDimension &&
+         c.intermediate * family.intermediate_divisor <= kMaxDimension && AdmitsRope(family, c) &&
+         ScoreDivisor(c) >= 1 && ScoreDivisor(c) <= kMaxDimension &&
          (!family.heads_divide_hidden || c.hidden % c.heads == 0) &&
-         (family.scaled_rope || c.local_rope == plain) && ScoreDivisor(c) >= 1 &&
          c.learned_positions == family.fixed.learned_positions &&
-         !HasMixer(c, recurrent ? Mixer::kGlobalAttention : Mixer::kRecurrent) &&
+         std::ranges::all_of(std::span(c.mixers).first(c.layers), is_known) &&
          (!recurrent || (c.final_softcap != 0 && HasMixer(c, Mixer::kRecurrent)));
 }
 
@@ -148,20 +133,17 @@ inline ModelDescription DescribeConfig(const Config& config) {
            {"fields", FieldsToJson(config)}}};
 }
 
-// The config.json to save for a description that was read from a file: that file, with whatever
-// releases of transformers read differently spelt so that all of them get `description.config`.
-inline Json PortableJson(const ModelDescription& description) {
+// Makes a description that was read from a file the one to save: whatever releases of transformers
+// read differently is spelt so that all of them get `description.config`.
+inline void MakePortable(ModelDescription& description) {
   const Family& family = *description.family;
   const Config& config = description.config;
-  Json json = description.json;
-  if (&family == &kOwnFamily) return json;
+  Json& json = description.text_json();
   if (HasAmbiguousGelu(family, json))
     json["hidden_act"] = ActivationName(family, config.activation);
-  const auto has = [&](const char* key) { return IsSet(json.value(key, Json())); };
-  if (!config.learned_positions && (has("rope_parameters") || has("rope_scaling"))) {
-    SetRopeKeys(family, config, json);
-  }
-  return json;
+  if (!config.learned_positions) AddOlderRopeKeys(family, config, json);
+  description.json["tie_word_embeddings"] = json["tie_word_embeddings"] = config.tied_head;
+  if (json.contains("tie_embedding")) json["tie_embedding"] = config.tied_head;
 }
 
 }  // namespace contraflow::detail

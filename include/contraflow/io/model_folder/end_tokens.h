@@ -18,7 +18,9 @@ namespace contraflow::detail {
 
 // "eos_token_id" is one id or a list.
 inline std::vector<Token> EndTokensIn(const Json& json, const std::string& source) {
-  const JsonView ids = JsonView(json, source)["eos_token_id"];
+  const JsonView root(json, source);
+  const JsonView ids =
+      (root["eos_token_id"].present() ? root : root["text_config"])["eos_token_id"];
   if (!ids.present()) return {};
   return ids.json().is_array() ? ids.As<std::vector<Token>>() : std::vector{ids.As<Token>()};
 }
@@ -52,10 +54,10 @@ inline std::vector<Token> DefaultEndTokens(const std::filesystem::path& folder) 
   const Json json = ReadOptionalJson(path, kMaxConfigBytes);
   if (json.contains("eos_token_id")) return {};
   const std::string type = JsonView(json, path.string())["model_type"].Or("");
-  for (const Family& family : kFamilies) {
-    if (family.model_type == type) return EndTokensIn(ParseJson(family.defaults, type), type);
-  }
-  return {};
+  const Family* family = TextFamilyNamed(type);
+  if (family == nullptr || JsonView(json, type)["text_config"].json().contains("eos_token_id"))
+    return {};
+  return EndTokensIn(ParseJson(family->defaults, type), type);
 }
 
 }  // namespace contraflow::detail

@@ -4,97 +4,11 @@
 #ifndef CONTRAFLOW_IO_MODEL_FOLDER_FAMILIES_H_
 #define CONTRAFLOW_IO_MODEL_FOLDER_FAMILIES_H_
 
-#include <cstdint>
-#include <span>
 #include <string_view>
 
-#include "contraflow/model/config.h"
+#include "contraflow/io/model_folder/family.h"
 
 namespace contraflow::detail {
-
-inline constexpr std::string_view kConfigFile = "config.json";
-inline constexpr std::string_view kGenerationFile = "generation_config.json";
-
-// How a checkpoint stores one of our matrices.
-enum class TensorLayout : uint8_t {
-  kPlain,
-  kVector,        // [n] for [1, n]
-  kTransposed,    // [in, out]
-  kFilters,       // [channels, 1, taps] for [taps, channels]
-  kBlockWeights,  // [blocks, in, out] for [blocks * out, in]
-  kBlockBias,     // [blocks, width / blocks] for [1, width]
-};
-
-// Replaces the leading parts of a name, after `layers.N.` if it has that. The first match counts,
-// and a name that nothing matches is kept.
-struct Renaming {
-  std::string_view ours;
-  std::string_view theirs;
-  TensorLayout layout = TensorLayout::kPlain;
-};
-
-inline constexpr Renaming kLlamaNames[] = {
-    {"mixer_norm", "input_layernorm"},
-    {"mlp_norm", "post_attention_layernorm"},
-};
-
-inline constexpr Renaming kGemma2Names[] = {
-    {"mixer_norm", "input_layernorm"},
-    {"mixer_post_norm", "post_attention_layernorm"},
-    {"mlp_norm", "pre_feedforward_layernorm"},
-    {"mlp_post_norm", "post_feedforward_layernorm"},
-};
-
-inline constexpr Renaming kRecurrentGemmaNames[] = {
-    {"norm", "final_norm"},
-    {"mixer_norm", "temporal_pre_norm"},
-    {"mlp_norm", "channel_pre_norm"},
-    {"mlp", "mlp_block"},
-    {"self_attn", "temporal_block"},
-    {"recurrent.conv", "temporal_block.conv_1d", TensorLayout::kFilters},
-    {"recurrent.decay", "temporal_block.rg_lru.recurrent_param", TensorLayout::kVector},
-    {"recurrent.input_gate.weight", "temporal_block.rg_lru.input_gate_weight",
-     TensorLayout::kBlockWeights},
-    {"recurrent.input_gate.bias", "temporal_block.rg_lru.input_gate_bias",
-     TensorLayout::kBlockBias},
-    {"recurrent.recurrent_gate.weight", "temporal_block.rg_lru.recurrent_gate_weight",
-     TensorLayout::kBlockWeights},
-    {"recurrent.recurrent_gate.bias", "temporal_block.rg_lru.recurrent_gate_bias",
-     TensorLayout::kBlockBias},
-    {"recurrent", "temporal_block"},
-};
-
-inline constexpr Renaming kGpt2Names[] = {
-    {"embed_tokens", "wte"},
-    {"embed_positions", "wpe"},
-    {"norm", "ln_f"},
-    {"mixer_norm", "ln_1"},
-    {"mlp_norm", "ln_2"},
-    {"self_attn.qkv_proj", "attn.c_attn", TensorLayout::kTransposed},
-    {"self_attn.o_proj", "attn.c_proj", TensorLayout::kTransposed},
-    {"mlp.up_proj", "mlp.c_fc", TensorLayout::kTransposed},
-    {"mlp.down_proj", "mlp.c_proj", TensorLayout::kTransposed},
-};
-
-struct Family {
-  std::string_view model_type;
-  std::string_view architecture;
-  std::string_view classifier = {};  // the architecture that sorts sequences into classes
-  Config fixed = {};                 // where no key says otherwise
-
-  // A JSON object of every key that the family reads, with its default. Others have no effect.
-  std::string_view defaults = {};
-  bool heads_divide_hidden = false;
-  bool rope_by_layer_type = false;
-  bool scaled_rope = true;
-  bool gelu_means_tanh = false;     // its published configs say "gelu" for the tanh form
-  size_t global_period = 1;         // without layer_types, every so-many-th layer is global
-  size_t intermediate_divisor = 1;  // of intermediate_size, to give the MLP's width
-
-  std::string_view prefix = "model.";
-  std::string_view layers = "layers.";
-  std::span<const Renaming> names = {};
-};
 
 inline constexpr Family kFamilies[] = {
     {.model_type = "gemma",
@@ -160,7 +74,7 @@ inline constexpr Family kFamilies[] = {
        "rope_theta": 10000.0, "partial_rotary_factor": 0.5, "attention_window_size": 2048,
        "block_types": ["recurrent", "recurrent", "attention"], "lru_width": null,
        "conv1d_width": 4, "logits_soft_cap": 30.0, "pad_token_id": 0, "eos_token_id": 1})",
-     .scaled_rope = false,
+     .rope_scalings = RopeScalings::kNone,
      .intermediate_divisor = 2,
      .names = kRecurrentGemmaNames},
 
@@ -227,6 +141,182 @@ inline constexpr Family kFamilies[] = {
      .prefix = "transformer.",
      .layers = "h.",
      .names = kGpt2Names},
+
+    {.model_type = "mistral",
+     .architecture = "MistralForCausalLM",
+     .classifier = "MistralForSequenceClassification",
+     .fixed = {.embedding_scale = EmbeddingScale::kNone, .norm = NormKind::kRMS},
+     .defaults = R"({
+       "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336,
+       "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8,
+       "head_dim": null, "max_position_embeddings": 131072, "hidden_act": "silu",
+       "rms_norm_eps": 1e-6, "initializer_range": 0.02, "attention_dropout": 0.0,
+       "tie_word_embeddings": false, "rope_theta": 10000.0, "sliding_window": 4096,
+       "layer_types": null, "pad_token_id": null, "eos_token_id": 2})",
+     .global_period = 0,
+     .names = kLlamaNames},
+
+    {.model_type = "smollm3",
+     .architecture = "SmolLM3ForCausalLM",
+     .classifier = "SmolLM3ForSequenceClassification",
+     .fixed = {.embedding_scale = EmbeddingScale::kNone, .norm = NormKind::kRMS},
+     .defaults = R"({
+       "vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 11008,
+       "num_hidden_layers": 36, "num_attention_heads": 16, "num_key_value_heads": 4,
+       "head_dim": null, "max_position_embeddings": 32768, "hidden_act": "silu",
+       "rms_norm_eps": 1e-6, "initializer_range": 0.02, "attention_dropout": 0.0,
+       "attention_bias": false, "mlp_bias": false, "tie_word_embeddings": true,
+       "rope_theta": 2000000.0, "no_rope_layers": null, "no_rope_layer_interval": 4,
+       "use_sliding_window": false, "sliding_window": null, "layer_types": null,
+       "pad_token_id": 128004, "eos_token_id": 128001})",
+     .names = kLlamaNames},
+
+    // transformers reads embd_pdrop here too, but never applies it.
+    {.model_type = "phi3",
+     .architecture = "Phi3ForCausalLM",
+     .classifier = "Phi3ForSequenceClassification",
+     .fixed = {.embedding_scale = EmbeddingScale::kNone,
+               .norm = NormKind::kRMS,
+               .fused_qkv = true,
+               .fused_gate_up = true},
+     .defaults = R"({
+       "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192,
+       "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": null,
+       "head_dim": null, "max_position_embeddings": 4096, "original_max_position_embeddings": 4096,
+       "hidden_act": "silu", "rms_norm_eps": 1e-5, "initializer_range": 0.02,
+       "attention_dropout": 0.0, "resid_pdrop": 0.0, "tie_word_embeddings": false,
+       "rope_theta": 10000.0, "partial_rotary_factor": 1.0, "sliding_window": null,
+       "pad_token_id": 32000, "eos_token_id": 32000})",
+     .rope_scalings = RopeScalings::kLongRope,
+     .global_period = 0,
+     .names = kLlamaNames},
+
+    {.model_type = "granite",
+     .architecture = "GraniteForCausalLM",
+     .fixed = {.embedding_scale = EmbeddingScale::kNone, .norm = NormKind::kRMS},
+     .defaults = R"({
+       "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
+       "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": null,
+       "head_dim": null, "max_position_embeddings": 2048, "hidden_act": "silu",
+       "rms_norm_eps": 1e-6, "initializer_range": 0.02, "attention_dropout": 0.0,
+       "attention_bias": false, "mlp_bias": false, "tie_word_embeddings": false,
+       "rope_theta": 10000.0, "embedding_multiplier": 1.0, "residual_multiplier": 1.0,
+       "attention_multiplier": 1.0, "logits_scaling": 1.0, "pad_token_id": null,
+       "eos_token_id": 2})",
+     .names = kLlamaNames},
+
+    {.model_type = "lfm2",
+     .architecture = "Lfm2ForCausalLM",
+     .fixed = {.embedding_scale = EmbeddingScale::kNone,
+               .norm = NormKind::kRMS,
+               .qk_norms = true,
+               .activation = Activation::kSilu},
+     .defaults = R"({
+       "vocab_size": 65536, "hidden_size": 2560, "intermediate_size": 12288, "block_ff_dim": null,
+       "block_auto_adjust_ff_dim": true, "block_ffn_dim_multiplier": 1.0, "block_multiple_of": 256,
+       "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8,
+       "head_dim": null, "max_position_embeddings": 128000, "norm_eps": 1e-5,
+       "initializer_range": 0.02, "tie_word_embeddings": true, "tie_embedding": null,
+       "rope_theta": 1000000.0, "conv_L_cache": 3, "conv_bias": false, "layer_types": null,
+       "full_attn_idxs": null, "pad_token_id": 0, "eos_token_id": 2})",
+     .other_mixer = Mixer::kShortConvolution,
+     .names = kLfm2Names},
+
+    {.model_type = "qwen3_5_text",
+     .architecture = "Qwen3_5ForCausalLM",
+     .classifier = "Qwen3_5TextForSequenceClassification",
+     .fixed = {.embedding_scale = EmbeddingScale::kNone, .qk_norms = true, .gated_attention = true},
+     .defaults = R"({
+       "vocab_size": 248320, "hidden_size": 4096, "intermediate_size": 12288,
+       "num_hidden_layers": 32, "num_attention_heads": 16, "num_key_value_heads": 4,
+       "head_dim": 256, "max_position_embeddings": 32768, "hidden_act": "silu",
+       "rms_norm_eps": 1e-6, "initializer_range": 0.02, "attention_dropout": 0.0,
+       "attention_bias": false, "tie_word_embeddings": false, "rope_theta": 10000.0,
+       "partial_rotary_factor": 0.25, "layer_types": null, "full_attention_interval": 4,
+       "linear_conv_kernel_dim": 4, "linear_num_key_heads": 16, "linear_num_value_heads": 32,
+       "linear_key_head_dim": 128, "linear_value_head_dim": 128, "pad_token_id": null,
+       "eos_token_id": null})",
+     .older_rope_keys = false,
+     .other_mixer = Mixer::kGatedDelta,
+     .names = kQwen35Names},
+
+    {.model_type = "gemma4_text",
+     .architecture = "Gemma4ForCausalLM",
+     .fixed = {.norm = NormKind::kRMS,
+               .post_norms = true,
+               .qk_norms = true,
+               .attention_scale = 1,
+               .value_norms = true,
+               .layer_scalars = true},
+     .defaults = R"({
+       "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216,
+       "num_hidden_layers": 30, "num_attention_heads": 8, "num_key_value_heads": 4,
+       "head_dim": 256, "global_head_dim": 512, "num_global_key_value_heads": null,
+       "max_position_embeddings": 131072, "hidden_activation": "gelu_pytorch_tanh",
+       "rms_norm_eps": 1e-6, "initializer_range": 0.02, "attention_dropout": 0.0,
+       "attention_bias": false, "tie_word_embeddings": true, "sliding_window": 512,
+       "layer_types": null, "final_logit_softcapping": null, "attention_k_eq_v": false,
+       "num_kv_shared_layers": 0, "use_double_wide_mlp": false, "hidden_size_per_layer_input": 256,
+       "vocab_size_per_layer_input": 262144, "pad_token_id": 0, "eos_token_id": 1,
+       "rope_parameters": {
+         "sliding_attention": {"rope_theta": 10000.0},
+         "full_attention": {
+           "rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1000000.0}}})",
+     .rope_by_layer_type = true,
+     .older_rope_keys = false,
+     .global_period = 6,
+     .ends_globally = true,
+     .names = kGemma2Names},
+
+    {.model_type = "bert",
+     .architecture = "BertModel",
+     .classifier = "BertForSequenceClassification",
+     .fixed = {.embedding_scale = EmbeddingScale::kNone,
+               .learned_positions = true,
+               .norm = NormKind::kLayer,
+               .gated_mlp = false,
+               .mlp_bias = true,
+               .qkv_bias = true,
+               .attention_output_bias = true,
+               .bidirectional = true,
+               .norms_last = true,
+               .pooler = true},
+     .defaults = R"({
+       "vocab_size": 30522, "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12,
+       "num_attention_heads": 12, "max_position_embeddings": 512, "type_vocab_size": 2,
+       "hidden_act": "gelu", "layer_norm_eps": 1e-12, "initializer_range": 0.02,
+       "hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1, "classifier_dropout": null,
+       "is_decoder": false, "position_embedding_type": "absolute", "pad_token_id": 0,
+       "eos_token_id": null})",
+     .heads_divide_hidden = true,
+     .prefix = "bert.",
+     .layers = "encoder.layer.",
+     .names = kBertNames,
+     .class_head = "classifier"},
+};
+
+// Checkpoints with towers for images or sound too. Their "text_config" is one of the above.
+struct MultimodalFamily {
+  std::string_view model_type;
+  std::string_view text_type;
+  std::string_view architecture;
+  std::string_view classifier = {};
+  bool tied_head = true;  // unless the outer config says otherwise
+};
+
+inline constexpr MultimodalFamily kMultimodalFamilies[] = {
+    {.model_type = "gemma3",
+     .text_type = "gemma3_text",
+     .architecture = "Gemma3ForConditionalGeneration",
+     .classifier = "Gemma3ForSequenceClassification"},
+    {.model_type = "gemma4",
+     .text_type = "gemma4_text",
+     .architecture = "Gemma4ForConditionalGeneration"},
+    {.model_type = "qwen3_5",
+     .text_type = "qwen3_5_text",
+     .architecture = "Qwen3_5ForConditionalGeneration",
+     .classifier = "Qwen3_5ForSequenceClassification",
+     .tied_head = false},
 };
 
 // For a Config that none of the above can express. Its config.json holds the fields themselves.
@@ -235,59 +325,22 @@ inline constexpr Family kOwnFamily = {.model_type = "contraflow",
                                       .classifier = "Contraflow",
                                       .defaults = "{}"};
 
-// Settings that some families spell in their own way. The rest of the code uses the common key.
-struct Spelling {
-  std::string_view common;
-  std::string_view own;
-  bool common_overrides = false;  // transformers takes that too, and prefers it
-};
+// Both are null if there is none.
+constexpr const MultimodalFamily* MultimodalFamilyNamed(std::string_view model_type) {
+  for (const MultimodalFamily& family : kMultimodalFamilies) {
+    if (family.model_type == model_type) return &family;
+  }
+  return nullptr;
+}
 
-inline constexpr Spelling kSpellings[] = {
-    {.common = "hidden_size", .own = "n_embd", .common_overrides = true},
-    {.common = "num_hidden_layers", .own = "n_layer", .common_overrides = true},
-    {.common = "num_attention_heads", .own = "n_head", .common_overrides = true},
-    {.common = "max_position_embeddings", .own = "n_positions", .common_overrides = true},
-    {.common = "sliding_window", .own = "attention_window_size", .common_overrides = true},
-    {"intermediate_size", "n_inner"},
-    {"hidden_act", "hidden_activation"},
-    {"hidden_act", "activation_function"},
-    {"rms_norm_eps", "layer_norm_epsilon"},
-    {"attention_dropout", "attn_pdrop"},
-    {"final_logit_softcapping", "logits_soft_cap"},
-};
-
-// A value's name in a file. Where several name one value, the first is written.
-template <class Value>
-struct Named {
-  std::string_view name;
-  Value value;
-};
-
-inline constexpr Named<Activation> kActivationNames[] = {
-    {"gelu_pytorch_tanh", Activation::kGeluTanh},
-    {"gelu_new", Activation::kGeluTanh},
-    {"gelu_fast", Activation::kGeluTanh},
-    {"gelu_accurate", Activation::kGeluTanh},
-    {"gelu_python_tanh", Activation::kGeluTanh},
-    {"gelu", Activation::kGeluErf},
-    {"gelu_python", Activation::kGeluErf},
-    {"silu", Activation::kSilu},
-    {"swish", Activation::kSilu},
-    {"tanh", Activation::kTanh},
-    {"sigmoid", Activation::kSigmoid},
-    {"relu", Activation::kRelu},
-    {"relu2", Activation::kReluSquared},
-};
-
-inline constexpr Named<Mixer> kLayerTypeNames[] = {
-    {"full_attention", Mixer::kGlobalAttention},
-    {"sliding_attention", Mixer::kLocalAttention},
-};
-
-inline constexpr Named<Mixer> kBlockTypeNames[] = {
-    {"recurrent", Mixer::kRecurrent},
-    {"attention", Mixer::kLocalAttention},
-};
+constexpr const Family* TextFamilyNamed(std::string_view model_type) {
+  if (const MultimodalFamily* whole = MultimodalFamilyNamed(model_type))
+    model_type = whole->text_type;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == model_type) return &family;
+  }
+  return nullptr;
+}
 
 }  // namespace contraflow::detail
 

@@ -30,7 +30,7 @@ class Loader {
       : folder_(folder),
         options_(options),
         files_(folder, options),
-        names_(*description().family, config()),
+        names_(files_.module_names()),
         text_files_(files_.base().text_files(options.adapter, options.rules)) {
     files_.RequireKindOf(options);
     OpenUserParameters(folder);
@@ -73,8 +73,9 @@ class Loader {
     beside_lora_.insert(unfrozen.begin(), unfrozen.end());
     Origin origin(files_, text_files_, beside_lora_);
 
-    if (!files_.classes().empty() && model.parameters().Find(kClassHeadName) == nullptr) {
-      Parameter& head = model.parameters().Add(ClassHeadSpec(config(), files_.classes().size()));
+    for (const ParameterSpec& spec : ClassHead()) {
+      if (model.parameters().Find(spec.name) != nullptr) continue;
+      Parameter& head = model.parameters().Add(spec);
       if (model.parameters().allocated()) head.Initialize(model.options().seed);
     }
     for (const ParameterSpec& spec : appended) model.parameters().Add(spec);
@@ -83,7 +84,10 @@ class Loader {
       if (unfrozen.contains(name)) parameter.Unfreeze();
       if (!parameter.frozen() && !frozen.contains(name)) continue;
       const bool is_base = owners(name) == ParameterOwner::kBase && !beside_lora_.contains(name);
-      FreezeForReading(parameter, is_base ? asked : std::nullopt, model.parameters().allocated());
+      const bool stays = StaysInFile(name) && !model.parameters().allocated();
+      FreezeForReading(parameter, is_base && !stays ? asked : std::nullopt,
+                       model.parameters().allocated());
+      ParameterAccess::MarkStayingInFile(parameter, stays);
     }
     OriginAccess::Set(model, folder_, std::move(origin));
   }
@@ -93,7 +97,7 @@ class Loader {
     const bool fresh = !model.parameters().allocated();
     const bool mapped = options_.frozen.mapped.value_or(
         text_files_.gguf() || model.options().precision == Precision::kInt8);
-    if (fresh && mapped) MapFrozenWeights(model, sources_);
+    if (fresh) MapFrozenWeights(model, sources_, /*all=*/mapped);
     model.parameters().Allocate();
     Context ctx({.threads = 1});
     for (Parameter& parameter : model.parameters()) {
@@ -110,6 +114,17 @@ class Loader {
 
  private:
   StoredAdapter* adapter() { return files_.adapter(); }
+
+  std::vector<ParameterSpec> ClassHead() const {
+    return ClassHeadSpecs(config(), files_.classes().size());
+  }
+
+  // A step reads only a few rows of the per-layer table, so a copy in any type would cost more.
+  bool StaysInFile(const std::string& name) const {
+    const auto source = sources_.find(name);
+    return name == kPerLayerTableName && options_.frozen.mapped.value_or(true) &&
+           source != sources_.end() && source->second.place;
+  }
 
   // The adapter's settings if there is one, or else `wanted` with its targets in our spelling.
   LoraOptions Lora(LoraOptions wanted) {
@@ -137,7 +152,13 @@ class Loader {
       if (adapter()->Trains(name) || (is_head_too && adapter()->Trains(kHeadName)))
         chosen.insert(name);
     }
-    if (!files_.classes().empty()) chosen.emplace(kClassHeadName);
+    for (const ParameterSpec& spec : ClassHead()) chosen.insert(spec.name);
+    // A pooler that starts at random would be lost.
+    for (const Parameter& parameter : model.parameters()) {
+      if (IsPooler(parameter.name()) && config().pooler && !files_.classes().empty() &&
+          !sources_.contains(parameter.name()))
+        chosen.insert(parameter.name());
+    }
     for (const std::string& layer : AdaptedLayers(model)) {
       Require(layer != "lm_head" || files_.classes().empty(),
               "a classifier has no lm_head to adapt");
@@ -216,7 +237,7 @@ class Loader {
     NameSet all;
     for (const Parameter& parameter : model.parameters()) all.insert(parameter.name());
     for (const auto& source : sources_) all.insert(source.first);
-    if (!files_.classes().empty()) all.emplace(kClassHeadName);
+    for (const ParameterSpec& spec : ClassHead()) all.insert(spec.name);
     NameSet selected;
     for (const std::string& pattern : patterns) {
       bool found = false;
@@ -234,7 +255,7 @@ class Loader {
   std::filesystem::path folder_;
   io::LoadOptions options_;
   AdaptedModel files_;
-  TensorNames names_;  // with the prefix
+  TensorNames names_;  // of the modules
   TextFiles text_files_;
   LoraOptions lora_;
   std::deque<SafetensorsReader> user_files_;

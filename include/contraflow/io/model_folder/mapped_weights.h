@@ -55,13 +55,15 @@ inline void ProvideRoundings(const std::vector<MappedParameter>& all) {
   }
 }
 
-// Passes over what cannot be used as it lies in its file.
-inline void MapFrozenWeights(AnyModel& model, const ParameterSources& sources) {
+// Passes over what cannot be used as it lies in its file. Unless `all`, it maps only what is marked
+// to stay there.
+inline void MapFrozenWeights(AnyModel& model, const ParameterSources& sources, bool all) {
   std::map<std::filesystem::path, std::shared_ptr<const MappedFile>> files;
   std::vector<MappedParameter> rounded;
   for (Parameter& parameter : model.parameters()) {
     const auto source = sources.find(parameter.name());
     if (source == sources.end() || !parameter.frozen() || !IsMatrix(parameter)) continue;
+    if (!all && !ParameterAccess::stays_in_file(parameter)) continue;
     const std::optional<FilePlace>& place = source->second.place;
     if (!place || source->second.type != parameter.type()) continue;
     std::shared_ptr<const MappedFile>& file = files[place->path];

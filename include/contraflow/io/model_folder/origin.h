@@ -26,10 +26,15 @@ struct Origin {
   Origin(const AdaptedModel& model, const TextFiles& files, NameSet in_adapter = {})
       : description(model.description()),
         rules(files.rules()),
-        naming(model.classes().empty() ? model.base().naming() : StoredNaming()),
+        naming(model.base().naming()),
+        carried(model.base().CarriedTensors()),
         classes(model.classes()),
         beside_lora(std::move(in_adapter)),
+        contents_(files.changed()),
         gguf_(files.gguf()) {
+    // Beside a classifier's head, the rest needs its prefix.
+    if (!classes.empty())
+      naming = {{naming.prefix.empty() ? description.family->prefix : naming.prefix}};
     for (const std::string& name : files.Names()) {
       if (files.InGguf(name)) {
         in_gguf_.insert(name);
@@ -49,6 +54,8 @@ struct Origin {
     return all;
   }
 
+  const GgufHeader* gguf() const { return gguf_.get(); }  // null for a folder
+
   // A new template replaces all of the old ones.
   void Change(const FileContents& changed) {
     const auto goes = [&](const std::string& name) {
@@ -64,6 +71,7 @@ struct Origin {
   ModelDescription description;
   io::Rules rules;
   StoredNaming naming;
+  std::vector<CarriedTensor> carried;
   std::vector<std::string> classes;
   NameSet beside_lora;  // the base's parameters that an adapter is saved with
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,15 +33,26 @@ struct SavedForm {
     description.config.tied_head = tied_head;
     if (origin && description.family != &kOwnFamily &&
         ConfigDifference(description.config, config).empty()) {
-      description.json = PortableJson(description);
-      description.json["tie_word_embeddings"] = tied_head;
+      MakePortable(description);
       naming = origin->naming;
+      carried = origin->carried;
     } else {
       description = DescribeConfig(config);
+      naming.prefix = description.family->prefix;
     }
   }
 
-  TensorNames Names() const { return {*description.family, description.config, naming.prefixed}; }
+  TensorNames Names() const { return {*description.family, description.config, naming}; }
+  TensorNames NamesInAdapter() const { return ModuleNames(description, classifies()); }
+
+  // Empty if transformers has no such class.
+  std::string_view Architecture() const {
+    const auto of = [&](const auto& family) {
+      return classifies() ? family.classifier : family.architecture;
+    };
+    return description.multimodal != nullptr ? of(*description.multimodal)
+                                             : of(*description.family);
+  }
 
   bool IsBesideLora(const Parameter& parameter) const {
     return origin && origin->beside_lora.contains(parameter.name());
@@ -50,6 +62,7 @@ struct SavedForm {
   std::shared_ptr<const Origin> origin;  // may be null
   ModelDescription description = {};
   StoredNaming naming;
+  std::span<const CarriedTensor> carried;
 };
 
 // weight += scale B A, each sum rounded into the weight once.
@@ -115,16 +128,19 @@ inline SavedFiles ModelFiles(const AnyModel& model, std::optional<ElementType> t
     if (name.ends_with(".weight") && adapted.contains(layer)) {
       MergeAdapterInto(tensors.back(), model, layer);
     } else if (splits_head && name == kEmbeddingName) {
-      tensors.push_back(WholeParameter(std::string(kHeadName), parameter));
+      tensors.push_back(WholeParameter(names.Name(kHeadName), parameter));
       MergeAdapterInto(tensors.back(), model, "lm_head");
     }
   }
+  for (const CarriedTensor& tensor : form.carried) tensors.push_back(tensor.ToWrite());
   for (TensorToWrite& tensor : tensors) tensor.type = type.value_or(tensor.type);
 
   Json& config = form.description.json;
-  config["architectures"] = Json::array({form.description.family->architecture});
-  if (form.classifies()) DescribeClasses(*form.description.family, form.origin->classes, config);
-  config["dtype"] = config["torch_dtype"] = CommonTypeName(tensors);
+  config["architectures"] = Json::array({form.Architecture()});
+  if (form.Architecture().empty()) config.erase("architectures");
+  if (form.classifies()) DescribeClasses(form.origin->classes, config);
+  for (Json* part : {&config, &form.description.text_json()})
+    (*part)["dtype"] = (*part)["torch_dtype"] = CommonTypeName(tensors);
 
   return {model, kWeightsFile, std::move(tensors), kConfigFile, config, form.origin};
 }
@@ -132,7 +148,7 @@ inline SavedFiles ModelFiles(const AnyModel& model, std::optional<ElementType> t
 inline SavedFiles AdapterFiles(const AnyModel& model) {
   Require(model.options().lora.rank != 0, "SaveAdapter: the model has no adapters");
   const SavedForm form(model, model.config().tied_head);
-  const TensorNames names(*form.description.family, model.config());
+  const TensorNames names = form.NamesInAdapter();
   const ParameterOwners owners(model);
   SavedFiles files = {
       model, kAdapterWeightsFile, {}, kAdapterConfigFile, AdapterJson(model, names), form.origin};
@@ -148,13 +164,16 @@ inline SavedFiles AdapterFiles(const AnyModel& model) {
     if (!form.IsBesideLora(parameter)) continue;
     whole.insert(ModuleOf(name, names));
     files.tensors.push_back(ToWrite(names.CopyInAdapter(parameter), parameter));
-    if (name != kEmbeddingName || !model.config().tied_head || form.classifies()) continue;
+    if (name != kEmbeddingName || !model.config().tied_head || form.classifies() ||
+        model.config().bidirectional)
+      continue;
     // PEFT expects both, also where it keeps them tied.
     files.tensors.push_back(WholeParameter(Concat(kAdapterPrefix, kHeadName), parameter));
     whole.emplace("lm_head");
     files.config["ensure_weight_tying"] = true;
   }
-  if (!whole.empty()) files.config["modules_to_save"] = ShortTargets(modules, whole);
+  if (!whole.empty()) files.config["modules_to_save"] = PeftTargets(names, modules, whole);
+  if (model.config().bidirectional) files.config["task_type"] = "FEATURE_EXTRACTION";
   if (form.classifies()) {
     files.config["task_type"] = "SEQ_CLS";
     files.metadata[kClassesKey] = NamesByNumber(form.origin->classes).dump();

@@ -19,15 +19,15 @@ namespace contraflow::detail {
 
 class StoredAdapter {
  public:
-  // `names` have the family's prefix.
-  StoredAdapter(const std::filesystem::path& folder, const TensorNames& names)
-      : names_(names),
-        source_((folder / kAdapterConfigFile).string()),
+  StoredAdapter(const std::filesystem::path& folder, const ModelDescription& base)
+      : source_((folder / kAdapterConfigFile).string()),
         json_(ReadConfig(folder)),
-        weights_(folder / kAdapterWeightsFile) {}
+        weights_(folder / kAdapterWeightsFile),
+        names_(NamesInFile(base)) {}
 
   JsonView config() const { return {json_, source_}; }
   SafetensorsReader& weights() { return weights_; }
+  const TensorNames& names() const { return names_; }
 
   // Of the parameter that we call `ours`. Null if the adapter has none.
   const StoredTensor* CopyOf(std::string_view ours) const {
@@ -39,7 +39,7 @@ class StoredAdapter {
   bool Trains(std::string_view ours) const {
     const std::string name = names_.Name(ours);
     const auto is_listed = [&](const std::string& module) { return NameMatches(module, name); };
-    if (ours == kClassHeadName) return config()["task_type"].json() == "SEQ_CLS";
+    if (IsClassHead(ours)) return config()["task_type"].json() == "SEQ_CLS";
     return std::ranges::any_of(ListedNames(config()["modules_to_save"]), is_listed);
   }
 
@@ -69,7 +69,26 @@ class StoredAdapter {
     return ClassNames({id2label, weights_.path().string()}, head->shape);
   }
 
+  // Short targets give the other towers adapters too, whose B stays zero if only text is trained.
+  bool IsIdleInOtherTower(const std::string& tensor) {
+    if (!names_.in_tower() || tensor.find("language_model.") != std::string::npos) return false;
+    const auto b =
+        weights_.tensors().find(Concat(tensor.substr(0, tensor.rfind(".lora_")), kLoraBSuffix));
+    if (b == weights_.tensors().end() || !b->second.type) return false;
+    std::vector<float> values((b->second.end - b->second.begin) / SizeOf(*b->second.type));
+    TensorSource{&weights_, &b->second}.Read(0, values);
+    return std::ranges::all_of(values, [](float value) { return value == 0; });
+  }
+
  private:
+  // They are those of the class that it was trained in.
+  TensorNames NamesInFile(const ModelDescription& base) const {
+    const std::optional<Naming> found = FindNaming(*base.family, [&](std::string_view prefix) {
+      return HasNameThatBegins(weights_.tensors(), Concat(kAdapterPrefix, prefix));
+    });
+    return found ? TensorNames(*base.family, base.config, *found) : ModuleNames(base, false);
+  }
+
   static Json ReadConfig(const std::filesystem::path& folder) {
     Require(!IsGguf(folder), folder,
             ": an adapter in GGUF cannot be read; give the PEFT folder that it was made from");
@@ -80,10 +99,10 @@ class StoredAdapter {
     return json;
   }
 
-  TensorNames names_;
   std::string source_;
   Json json_;
   SafetensorsReader weights_;
+  TensorNames names_;
 };
 
 }  // namespace contraflow::detail

@@ -20,6 +20,7 @@
 #include "contraflow/io/input_file.h"
 #include "contraflow/io/json.h"
 #include "contraflow/io/model_folder/families.h"
+#include "contraflow/io/model_folder/word_list.h"
 #include "contraflow/io/rules.h"
 
 namespace contraflow::detail {
@@ -31,23 +32,45 @@ inline constexpr std::string_view kTemplateFile = "chat_template.jinja";
 inline constexpr std::string_view kOlderTemplateFile = "chat_template.json";
 inline constexpr std::string_view kTemplateFolder = "additional_chat_templates";
 
-inline constexpr std::array<std::string_view, 10> kTextFileNames = {
-    kTokenizerFile,     kTokenizerConfigFile, "tokenizer.model",   "vocab.json",
-    "merges.txt",       kSpecialTokensFile,   "added_tokens.json", kTemplateFile,
-    kOlderTemplateFile, kGenerationFile};
+// What sentence-transformers adds to an encoder.
+inline constexpr std::string_view kModulesFile = "modules.json";
+inline constexpr std::string_view kPoolingFolder = "1_Pooling";
+inline constexpr std::string_view kPoolingFile = "1_Pooling/config.json";
+inline constexpr std::string_view kSentenceConfigFile = "sentence_bert_config.json";
+inline constexpr std::string_view kPromptsFile = "config_sentence_transformers.json";
+inline constexpr std::string_view kEmbedderFileNames[] = {kModulesFile, kPoolingFile,
+                                                          kSentenceConfigFile, kPromptsFile};
+
+// These go along too, but are no part of the tokenizer.
+inline constexpr std::string_view kSettingsFileNames[] = {kGenerationFile,
+                                                          kModulesFile,
+                                                          kPoolingFile,
+                                                          kSentenceConfigFile,
+                                                          kPromptsFile,
+                                                          "preprocessor_config.json",
+                                                          "processor_config.json",
+                                                          "video_preprocessor_config.json"};
+
+inline constexpr std::string_view kTokenizerFileNames[] = {
+    kTokenizerFile,     kTokenizerConfigFile, "tokenizer.model", "vocab.json",      "merges.txt",
+    kSpecialTokensFile, "added_tokens.json",  kTemplateFile,     kOlderTemplateFile};
+
+inline bool IsSettingsFileName(std::string_view name) {
+  return std::ranges::count(kSettingsFileNames, name) != 0;
+}
 
 // `name` is a path within a folder.
 inline bool IsTextFileName(std::string_view name) {
-  return std::ranges::count(kTextFileNames, name) != 0 ||
+  return std::ranges::count(kTokenizerFileNames, name) != 0 || IsSettingsFileName(name) ||
          (name.starts_with(Concat(kTemplateFolder, "/")) && name.ends_with(".jinja"));
 }
 
 // Those that `folder` has, as paths within it.
 inline std::vector<std::string> TextFilesIn(const std::filesystem::path& folder) {
   std::vector<std::string> names;
-  for (const std::string_view name : kTextFileNames) {
-    if (FileExists(folder / name)) names.emplace_back(name);
-  }
+  for (const std::string_view name : kTokenizerFileNames) names.emplace_back(name);
+  for (const std::string_view name : kSettingsFileNames) names.emplace_back(name);
+  std::erase_if(names, [&](const std::string& name) { return !FileExists(folder / name); });
   for (const std::string& name : FileNames(folder / kTemplateFolder)) {
     const std::string path = Concat(kTemplateFolder, "/", name);
     if (IsTextFileName(path)) names.push_back(path);
@@ -80,6 +103,7 @@ class TextFiles {
             const std::filesystem::path& adapter, io::Rules rules)
       : model_(std::move(model)), rules_(rules), gguf_(std::move(gguf)) {
     if (rules != io::Rules::kVersion1) adapter_ = adapter;
+    if (!gguf_ && !Has(kTokenizerFile) && FileExists(model_ / kWordListFile)) ReadWordList();
   }
 
   const std::filesystem::path& model() const { return model_; }
@@ -90,7 +114,7 @@ class TextFiles {
   std::filesystem::path Find(std::string_view name) const {
     if (adapter_.empty()) return model_ / name;
     const bool own = FileExists(adapter_ / name) ||
-                     (name != kGenerationFile && FileExists(adapter_ / kTokenizerFile)) ||
+                     (!IsSettingsFileName(name) && FileExists(adapter_ / kTokenizerFile)) ||
                      (IsTemplate(name) && AdapterHasTemplate());
     return (own ? adapter_ : model_) / name;
   }
@@ -139,6 +163,15 @@ class TextFiles {
   }
 
  private:
+  void ReadWordList() {
+    const Json config = ReadOptionalJson(model_ / kConfigFile, kMaxConfigBytes);
+    if (JsonView(config, "")["model_type"].json() != "bert") return;
+    const Json settings = Read(kTokenizerConfigFile);
+    Change(kTokenizerFile,
+           JsonText(TokenizerOfWordList(model_ / kWordListFile,
+                                        {settings, Find(kTokenizerConfigFile).string()})));
+  }
+
   bool AdapterHasTemplate() const {
     return std::ranges::any_of(TextFilesIn(adapter_), IsTemplate) ||
            ReadOptionalJson(adapter_ / kTokenizerConfigFile).contains("chat_template");

@@ -66,7 +66,7 @@ inline void LendRandomWeights(AnyModel& model) {
   if (!file) return;
   ReturnFreedMemory();  // or what passed through would count as the run's
   file->Commit();
-  MapFrozenWeights(model, in_file);
+  MapFrozenWeights(model, in_file, /*all=*/true);
   std::filesystem::remove(file->path());
 }
 

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -110,6 +111,25 @@ inline bool SameValues(const TensorSource& a, const TensorSource& b) {
   return true;
 }
 
+// A tensor that the model does not use, but that is saved with it. It waits in its open file, which
+// may be renamed or deleted meanwhile.
+struct CarriedTensor {
+  TensorToWrite ToWrite() const {
+    const TensorSource source = {file.get(), tensor};
+    const size_t size = (tensor->end - tensor->begin) / SizeOf(source.type());
+    const size_t cols = size == 0 || tensor->shape.empty() ? 1 : tensor->shape.back();
+    return {
+        .name = tensor->name,
+        .shape = tensor->shape,
+        .values = AnyConstView(nullptr, source.type(), size / cols, cols, cols),
+        .type = source.type(),
+        .expand = [source](size_t first_row, AnyView rows) { source.ReadRows(first_row, rows); }};
+  }
+
+  std::shared_ptr<SafetensorsReader> file;
+  const StoredTensor* tensor;
+};
+
 class WeightFiles {
  public:
   // No tensors.
@@ -134,10 +154,22 @@ class WeightFiles {
     return file_of_.find(name)->second->tensors().find(name)->second.shape;
   }
 
-  // Whether the names begin with the family's prefix; so they do if there are none.
-  bool Prefixed(const Family& family) const {
-    const auto next = file_of_.lower_bound(family.prefix);
-    return file_of_.empty() || (next != file_of_.end() && next->first.starts_with(family.prefix));
+  bool HasAnyThatBegins(std::string_view prefix) const {
+    return HasNameThatBegins(file_of_, prefix);
+  }
+
+  // Those that `wanted(name)`, from files of their own that stay open.
+  std::vector<CarriedTensor> Reopened(const std::function<bool(const std::string&)>& wanted) const {
+    std::vector<CarriedTensor> carried;
+    for (const auto& file : files_) {
+      std::shared_ptr<SafetensorsReader> again;
+      for (const auto& [name, tensor] : file.second.tensors()) {
+        if (IsDerived(name) || !wanted(name)) continue;
+        if (again == nullptr) again = std::make_shared<SafetensorsReader>(file.second.path());
+        carried.push_back({again, &again->Expect(name, tensor.shape)});
+      }
+    }
+    return carried;
   }
 
   TensorSource Find(const StoredForm& form) {
@@ -146,17 +178,21 @@ class WeightFiles {
     return FindTensor(*found->second, form);
   }
 
-  // Buffers that older releases of transformers saved, and that follow from the config, may stay.
-  void RefuseOthers(const NameSet& used) const {
+  void RefuseOthers(const std::function<bool(const std::string&)>& has_place) const {
     for (const auto& [name, file] : file_of_) {
-      const bool derived = name.ends_with("inv_freq") || name.ends_with(".attn.bias") ||
-                           name.ends_with(".attn.masked_bias") || name.ends_with("normalizer");
-      if (derived || used.contains(name)) continue;
+      if (IsDerived(name) || has_place(name)) continue;
       Fail(file->path(), ": tensor ", Quoted(name), " has no place in the model of config.json");
     }
   }
 
  private:
+  // Buffers that older releases of transformers saved, and that follow from the config.
+  static bool IsDerived(std::string_view name) {
+    return name.ends_with("inv_freq") || name.ends_with(".attn.bias") ||
+           name.ends_with(".attn.masked_bias") || name.ends_with("normalizer") ||
+           name.ends_with("embeddings.position_ids");
+  }
+
   SafetensorsReader& Open(const std::filesystem::path& folder, const std::string& name) {
     const auto [entry, added] = files_.try_emplace(name, folder / name);
     SafetensorsReader& file = entry->second;

@@ -67,7 +67,8 @@ inline bool IsRecordName(std::string_view name) {
 // What an interrupted save has set aside counts under its own name.
 inline std::vector<std::string> ResultFiles(const std::filesystem::path& folder) {
   NameSet found;
-  for (const std::string& within : {std::string(), Concat(kTemplateFolder, "/")}) {
+  for (const std::string& within :
+       {std::string(), Concat(kTemplateFolder, "/"), Concat(kPoolingFolder, "/")}) {
     for (std::string name : FileNames(folder / within)) {
       if (name.starts_with('.') && name.ends_with(kPreviousEnding)) {
         name = std::filesystem::path(name.substr(1)).stem().string();

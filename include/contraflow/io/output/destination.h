@@ -182,7 +182,7 @@ struct Destination {
   void RefuseToReplace(const std::vector<std::string>& names) const {
     if (names.empty()) return;
     std::string list;
-    for (const std::string& name : names) list += Concat(list.empty() ? "" : ", ", name);
+    for (const std::string& name : names) AppendListed(list, name);
     Fail(path,
          io::HoldsResult(path) ? ": holds an earlier result ("
                                : ": holds files that would be lost (",

@@ -3,9 +3,11 @@
 #ifndef CONTRAFLOW_IO_TOKENIZER_DECODING_H_
 #define CONTRAFLOW_IO_TOKENIZER_DECODING_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -35,6 +37,9 @@ class TokenDecoding {
         byte_level_ = fused = true;
       } else if (step.type == "ByteFallback" && sees_tokens) {
         falls_back_ = true;
+      } else if (step.type == "WordPiece" && sees_tokens && !inner_prefix_) {
+        inner_prefix_ = step.json["prefix"].As<std::string>();
+        tidies_ = step.json["cleanup"].Or(true);
       } else if (step.type == "Fuse") {
         fused = true;
       } else if (step.type == "Strip" && fused && stripped_spaces_ == 0) {
@@ -55,6 +60,7 @@ class TokenDecoding {
     for (const Replacement& r : replacements_) {
       token = ReplaceAll(token, r.from, is_first ? r.to_in_first_token : r.to);
     }
+    if (inner_prefix_) return is_first ? token : AfterAnotherPiece(token);
     if (byte_level_) return BytesOfLetters(token).value_or(token);
     const std::optional<char> byte = falls_back_ ? ByteOfFallbackToken(token) : std::nullopt;
     return byte ? std::string(1, *byte) : token;
@@ -67,7 +73,17 @@ class TokenDecoding {
     std::string to_in_first_token;
   };
 
+  std::string AfterAnotherPiece(const std::string& token) const {
+    if (inner_prefix_ && token.starts_with(*inner_prefix_))
+      return token.substr(inner_prefix_->size());
+    constexpr std::string_view kAttached[] = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
+    const auto begins = [&](std::string_view start) { return token.starts_with(start); };
+    return tidies_ && std::ranges::any_of(kAttached, begins) ? token : ' ' + token;
+  }
+
   std::vector<Replacement> replacements_;
+  std::optional<std::string> inner_prefix_;  // of word pieces
+  bool tidies_ = false;
   bool separates_tokens_ = false;
   bool byte_level_ = false;
   bool falls_back_ = false;

@@ -32,6 +32,9 @@ struct Pipeline {
     bool composes = false;            // to NFC
     bool prefixes_space = false;
     bool byte_level = false;
+    bool word_pieces = false;
+    bool lowercases = false;
+    bool strips_accents = false;
     std::map<Token, std::string> added;  // as they are written in a text
   };
 

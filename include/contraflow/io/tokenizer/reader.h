@@ -29,11 +29,13 @@
 #include "contraflow/io/tokenizer/stage.h"
 #include "contraflow/io/tokenizer/unapplied_settings.h"
 #include "contraflow/io/tokenizer/vocabulary.h"
+#include "contraflow/io/tokenizer/word_pieces.h"
 
 namespace contraflow::detail {
 
 inline constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+inline constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";  // as BERT sees it
 inline constexpr std::string_view kOneDigit = R"(\p{N})";
 
 // The end of a chain that yields text in place of ids.
@@ -88,7 +90,12 @@ class PipelineReader {
       MayGrow({"", byte_level}, 2);
       Add<ByteLevelStage>();
     }
-    Add<MergeStage>(vocabulary);
+    pipeline_.recipe.word_pieces = vocabulary->has_word_pieces();
+    if (vocabulary->has_word_pieces()) {
+      Add<WordPieceStage>(vocabulary);
+    } else {
+      Add<MergeStage>(vocabulary);
+    }
     for (const Component& step : Components(file["post_processor"], "processors")) {
       AddPostProcessor(step);
     }
@@ -139,6 +146,15 @@ class PipelineReader {
   void AddNormalizer(const Component& step) {
     if (step.type == "NFC") {
       Add<NfcStage>();
+    } else if (step.type == "BertNormalizer") {
+      const bool lowercases = pipeline_.recipe.lowercases = step.json["lowercase"].Or(true);
+      pipeline_.recipe.strips_accents = step.json["strip_accents"].Or(lowercases);
+      MayGrow(step, 3);
+      Add<BertNormalizerStage>(
+          BertNormalization{.cleans = step.json["clean_text"].Or(true),
+                            .spaces_ideographs = step.json["handle_chinese_chars"].Or(true),
+                            .strips_accents = pipeline_.recipe.strips_accents,
+                            .lowercases = lowercases});
     } else if (step.type == "Prepend") {
       const auto prefix = step.json["prepend"].As<std::string>();
       MayGrow(step, 1 + prefix.size());
@@ -177,6 +193,9 @@ class PipelineReader {
       if (json["split"].Or(true)) {
         AddSplit(OneCharacter(json["replacement"]), Syntax::kLiteral, SplitStage::kBefore);
       }
+    } else if (step.type == "BertPreTokenizer") {
+      AddSplit(R"(\s)", Syntax::kRegex, SplitStage::kOut);
+      AddSplit(kPunctuation, Syntax::kRegex, SplitStage::kAround);
     } else if (step.type == "Digits") {
       AddSplit(json["individual_digits"].As<bool>() ? kOneDigit : R"(\p{N}+)", Syntax::kRegex,
                SplitStage::kAround);
@@ -291,10 +310,16 @@ class PipelineReader {
 
   void AddPostProcessor(const Component& step) {
     if (step.type == "ByteLevel") return;  // only moves offsets
+    const auto last_id = static_cast<Token>(std::min(pipeline_.vocab_size, kMaxTokenizerIds)) - 1;
+    if (step.type == "BertProcessing") {
+      pipeline_.opening.insert(pipeline_.opening.begin(),
+                               step.json["cls"].Item(1).InRange(0, last_id));
+      pipeline_.closing.push_back(step.json["sep"].Item(1).InRange(0, last_id));
+      return;
+    }
     if (step.type != "TemplateProcessing") step.RefuseType();
     const JsonView single = step.json["single"];
     std::vector<Token> opening;
-    const auto last_id = static_cast<Token>(std::min(pipeline_.vocab_size, kMaxTokenizerIds)) - 1;
     size_t texts = 0;
     for (const JsonView& item : ShortList(single)) {
       if (item["Sequence"].present() || item["seq"].present()) {

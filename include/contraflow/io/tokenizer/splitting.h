@@ -91,7 +91,7 @@ inline Pattern CompilePattern(std::string_view pattern, Syntax syntax, std::stri
 
 class SplitStage final : public Stage {
  public:
-  enum Cut : uint8_t { kBefore, kAfter, kAround };
+  enum Cut : uint8_t { kBefore, kAfter, kAround, kOut };
 
   SplitStage(Links links, Pattern pattern, Cut cut)
       : Stage(links), pattern_(std::move(pattern)), cut_(cut) {
@@ -117,6 +117,7 @@ class SplitStage final : public Stage {
     Match match = Find(text, 0, ends_piece);
     for (; match.begin != match.end; match = Find(text, match.end, ends_piece)) {
       if (cut_ != kAfter) send_up_to(match.begin, true);
+      if (cut_ == kOut) sent = match.end;
       if (cut_ != kBefore) send_up_to(match.end, true);
     }
     send_up_to(match.begin, ends_piece);

@@ -38,8 +38,10 @@ inline void WarnOfUnappliedSettings(const JsonView& config, SpacePrefix prefix,
   if (config["split_special_tokens"].json() == true) {
     warn("split_special_tokens", "a special token in the text becomes one id");
   }
-  for (const char* key :
-       {"from_slow", "fix_mistral_regex", "do_lower_case", "fast_tokenizer_files", "auto_map"}) {
+  if (const JsonView lower = config["do_lower_case"];
+      lower.present() && lower.json() != pipeline.recipe.lowercases)
+    warn("do_lower_case", "text is encoded as tokenizer.json says");
+  for (const char* key : {"from_slow", "fix_mistral_regex", "fast_tokenizer_files", "auto_map"}) {
     const Json& value = config[key].json();
     const bool only_other_classes = value.is_object() && !value.contains("AutoTokenizer");
     if (value.empty() || value == false || only_other_classes) continue;

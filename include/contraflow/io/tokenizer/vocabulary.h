@@ -1,4 +1,5 @@
-// The "model" of tokenizer.json: the tokens of a byte-pair encoding, and the ranked list of merges.
+// The "model" of tokenizer.json: its tokens and, for a byte-pair encoding, the ranked list of
+// merges.
 
 #ifndef CONTRAFLOW_IO_TOKENIZER_VOCABULARY_H_
 #define CONTRAFLOW_IO_TOKENIZER_VOCABULARY_H_
@@ -57,9 +58,14 @@ class Vocabulary {
  public:
   explicit Vocabulary(const JsonView& model) {
     // Early files, GPT-2's among them, name no type.
-    const std::string type = model["type"].Or("BPE");
+    const std::string type =
+        model["type"].Or(model["max_input_chars_per_word"].present() ? "WordPiece" : "BPE");
+    if (type == "WordPiece") {
+      ReadWordPieces(model);
+      return;
+    }
     if (type != "BPE")
-      model.Refuse("has the unsupported type ", Quoted(type), "; only BPE is read");
+      model.Refuse("has the unsupported type ", Quoted(type), "; only BPE and WordPiece are read");
     for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
       if (!model[key].Or("").empty()) model[key].Refuse("is not supported");
     }
@@ -82,6 +88,12 @@ class Vocabulary {
   bool prefers_whole_words() const { return prefers_whole_words_; }
   bool fuses_unknown() const { return fuses_unknown_; }
   Token unknown() const { return unknown_; }
+
+  bool has_word_pieces() const { return longest_word_ != 0; }
+  size_t longest_word() const { return longest_word_; }  // in characters
+  const std::string& inner_prefix() const {
+    return inner_prefix_;
+  }  // of the pieces after the first
 
   Token Find(std::string_view token) const {
     const auto found = ids_.find(token);
@@ -116,6 +128,15 @@ class Vocabulary {
   }
   static size_t SeamSlot(char32_t left, char32_t right) {
     return Mix64(PairKey(left, right)) % kSeamSlots;
+  }
+
+  void ReadWordPieces(const JsonView& model) {
+    ReadTokens(model["vocab"]);
+    unknown_ = Find(model["unk_token"].As<std::string>());
+    if (unknown_ == kNoToken) model["unk_token"].Expected("a token of the vocabulary");
+    inner_prefix_ = model["continuing_subword_prefix"].As<std::string>();
+    CheckTokenSize(inner_prefix_, model["continuing_subword_prefix"]);
+    longest_word_ = model["max_input_chars_per_word"].InRange<size_t>(1, kMaxWordPieceCharacters);
   }
 
   void ReadTokens(const JsonView& vocab) {
@@ -173,6 +194,8 @@ class Vocabulary {
   bool prefers_whole_words_ = false;
   bool fuses_unknown_ = false;
   bool covers_all_bytes_ = false;
+  size_t longest_word_ = 0;
+  std::string inner_prefix_;
 };
 
 }  // namespace contraflow::detail

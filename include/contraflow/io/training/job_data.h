@@ -51,9 +51,9 @@ class JobData {
     size_t longest = 0;
     for (const io::Question& question : questions_)
       longest = std::max(longest, question.prompt.size());
-    const size_t tokens = std::min(answering_.at_once, questions_.size()) *
-                          (longest + answering_.sampling.max_tokens);
-    return tokens * config.layers * 2 * config.kv_heads * config.head_size * sizeof(float);
+    if (questions_.empty()) return 0;
+    return std::min(answering_.at_once, questions_.size()) *
+           Cache(config, {.capacity = longest + answering_.sampling.max_tokens}).bytes();
   }
 
   io::ShuffledBatches training;

@@ -13,6 +13,7 @@
 
 #include "contraflow/io/dataset.h"
 #include "contraflow/io/load.h"
+#include "contraflow/io/model_folder/embedder_files.h"
 #include "contraflow/io/training/job_options.h"
 
 namespace contraflow::detail {
@@ -57,6 +58,13 @@ class JobInputs {
     reading_.classes = stored.classes();
     reading_.padding_token = PaddingTokenOf(stored.description());
     if (job.objective != io::ObjectiveKind::kClassify) stored.RequireKindOf(loading_);
+    reading_.keeps_closing = config_.bidirectional;
+    if (job.objective == io::ObjectiveKind::kEmbed)
+      embedder_.emplace(stored.base().text_files(job.adapter, loading_.rules), config_);
+    Require(!config_.bidirectional || embedder_ || job.objective == io::ObjectiveKind::kClassify,
+            job.model,
+            ": an encoder sees the tokens that it would have to predict; use --objective classify "
+            "or embed");
     has_new_head_ = job.objective == io::ObjectiveKind::kClassify && stored.classes().empty();
     loading_.modules_to_save = job.modules_to_save;
     if (adds_tokens()) {
@@ -68,6 +76,15 @@ class JobInputs {
 
   const Config& config() const { return config_; }
   const io::LoadOptions& loading() const { return loading_; }
+  const EmbedderSettings& embedder() const {
+    if (!embedder_) Fail("this job trains no embeddings");
+    return *embedder_;
+  }
+  // Of a sequence: the job's, or else the embedding model's, or else `usual`.
+  size_t LengthOr(size_t usual) const {
+    if (job_.length != 0) return job_.length;
+    return embedder_ ? embedder_->length : usual;
+  }
   bool has_new_head() const { return has_new_head_; }
   bool depends_on_clock() const { return depends_on_clock_; }
 
@@ -120,6 +137,7 @@ class JobInputs {
   io::DataOptions reading_;
   Config config_;
   std::optional<io::Tokenizer> tokenizer_;
+  std::optional<EmbedderSettings> embedder_;
   FileContents changed_files_;
   bool has_new_head_ = false;
   bool depends_on_clock_ = false;

@@ -21,6 +21,7 @@
 #include "contraflow/io/training/job_inputs.h"
 #include "contraflow/io/training/run_settings.h"
 #include "contraflow/train/classification_objective.h"
+#include "contraflow/train/contrastive_objective.h"
 #include "contraflow/train/distillation_objective.h"
 #include "contraflow/train/preference_objective.h"
 
@@ -33,8 +34,13 @@ class JobObjectives {
       : job_(job), inputs_(inputs), model_(model) {
     Require((job.objective == io::ObjectiveKind::kDistill) == !job.teacher.empty(),
             "--objective distill and --teacher need each other");
+    Require(
+        job.objective != io::ObjectiveKind::kEmbed || job.batch > 1,
+        "--objective embed needs a --batch of 2 or more, since the other pairs are the negatives");
     if (job.teacher.empty()) return;
     teacher_.emplace(io::LoadModel(job.teacher, LoadingOfTeacher()));
+    Require(!teacher_->config().bidirectional, job.teacher,
+            ": an encoder cannot teach the next token");
     RequireTeacherSharesTokens();
   }
 
@@ -50,6 +56,9 @@ class JobObjectives {
       case io::ObjectiveKind::kDistill:
         return Keep(
             std::make_unique<DistillationObjective>(model_, *teacher_, data, job_.temperature));
+      case io::ObjectiveKind::kEmbed:
+        return Keep(std::make_unique<ContrastiveObjective>(
+            model_, data, inputs_.embedder().options.pooling, job_.similarity_scale));
     }
     Unreachable();
   }
@@ -84,13 +93,7 @@ class JobObjectives {
   }
 
   // Of the latest evaluation of one that Add has made.
-  io::Figures FiguresOf(const Objective& objective) const {
-    if (job_.objective == io::ObjectiveKind::kDpo)
-      return {{"accuracy", static_cast<const PreferenceObjective&>(objective).accuracy()}};
-    if (job_.objective != io::ObjectiveKind::kClassify) return {};
-    const auto& classes = static_cast<const ClassificationObjective&>(objective);
-    return {{"accuracy", classes.accuracy()}, {"macro_f1", classes.macro_f1()}};
-  }
+  io::Figures FiguresOf(const Objective& objective) const { return figures_.at(&objective)(); }
 
   // By name, beyond those of the objectives themselves. After Prepare.
   std::map<std::string, std::string> Settings() const {
@@ -102,10 +105,18 @@ class JobObjectives {
   }
 
  private:
+  static io::Figures NamedFigures(const auto& objective) {
+    io::Figures figures;
+    if constexpr (requires { objective.accuracy(); }) figures["accuracy"] = objective.accuracy();
+    if constexpr (requires { objective.macro_f1(); }) figures["macro_f1"] = objective.macro_f1();
+    return figures;
+  }
+
   template <class Kind>
   NextTokenObjective& Keep(std::unique_ptr<Kind> objective) {
     if constexpr (requires { objective->ExtraBytes(); })
       extra_bytes_ = std::max(extra_bytes_, objective->ExtraBytes());
+    figures_[objective.get()] = [&own = *objective] { return NamedFigures(own); };
     return *objectives_.emplace_back(std::move(objective));
   }
 
@@ -136,6 +147,7 @@ class JobObjectives {
   AnyModel& model_;
   std::optional<Model<>> teacher_;
   std::vector<std::unique_ptr<NextTokenObjective>> objectives_;
+  std::map<const Objective*, std::function<io::Figures()>> figures_;
   size_t extra_bytes_ = 0;
 };
 

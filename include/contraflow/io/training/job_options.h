@@ -79,6 +79,8 @@ struct JobOptions {
   bool keep_best = false;    // the result is the model of the best validation, and not the last
   std::string best_by = {};  // the name of a figure; empty: the loss
   uint64_t patience = 0;  // the run ends after this many validations that are no better; 0: never
+
+  float similarity_scale = 20;  // of the cosines, in kEmbed
 };
 
 inline DataOptions DataOptionsOf(const JobOptions& job, Rules rules = kLatestRules) {

@@ -3,9 +3,11 @@
 #ifndef CONTRAFLOW_IO_TRAINING_RUN_SETTINGS_H_
 #define CONTRAFLOW_IO_TRAINING_RUN_SETTINGS_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,7 +36,15 @@ inline SettingMap DescribeParameters(const Parameters& parameters) {
   Checksum frozen, trained, choice;
   for (const Parameter& parameter : parameters) {
     Checksum& values = parameter.frozen() ? frozen : trained;
-    values.Add(ParameterAccess::bytes(parameter));
+    // In bands of rows, so that a table which stays in its file is never all in memory.
+    constexpr size_t kBand = 1024;
+    const size_t row_bytes = RowBytes(parameter.type(), parameter.cols());
+    const std::span<const std::byte> bytes = ParameterAccess::bytes(parameter);
+    for (size_t row = 0; row < parameter.rows(); row += kBand) {
+      const size_t rows = std::min(kBand, parameter.rows() - row);
+      values.Add(bytes.subspan(row * row_bytes, rows * row_bytes));
+      ParameterAccess::Evict(parameter, row, rows);
+    }
     if (parameter.frozen()) continue;
     choice.Add(Concat(parameter.name(), " ", ExactText(parameter.learning_rate_multiplier()), " ",
                       ExactText(parameter.decay_multiplier())));

@@ -4,6 +4,7 @@
 #define CONTRAFLOW_MODEL_MIXERS_ANY_MIXER_H_
 
 #include <string>
+#include <type_traits>
 #include <variant>
 
 #include "contraflow/layers/layers.h"
@@ -23,6 +24,7 @@ class AnyMixer {
     using Saved = typename Kind::Layer::Saved;
     using Cache = typename Kind::Cache;
     static constexpr const char* kStage = Kind::kStage;
+    static constexpr bool kHasKeys = std::is_same_v<Cache, KeyValueCache>;
 
     typename Kind::Layer layer;
   };
@@ -32,9 +34,9 @@ class AnyMixer {
  public:
   using Saved = ForAnyMixer<SavedOf>;
 
-  AnyMixer(Parameters& parameters, const std::string& prefix, const Config& config, Mixer mixer,
+  AnyMixer(Parameters& parameters, const std::string& prefix, const Config& config, size_t layer,
            const LoraOptions& lora)
-      : held_(VisitMixer(mixer, [&]<class Kind>(Kind kind) -> ForAnyMixer<Held> {
+      : held_(VisitMixer(config, layer, [&]<class Kind>(Kind kind) -> ForAnyMixer<Held> {
           return Held<Kind>{{parameters, prefix + Kind::kName, kind.Options(config, lora)}};
         })) {}
 
@@ -45,26 +47,40 @@ class AnyMixer {
     return std::visit([](const auto& held) { return held.layer.needs_input(); }, held_);
   }
 
-  // When `decoding`, it goes on from the cache, and saves nothing.
+  // When `decoding`, it goes on from the cache, and saves nothing. Both pointers may be null.
   Saved Apply(const Pass& pass, AnyConstView x, AnyView y, AnyConstView residual,
-              const Decoding* decoding) const {
-    const auto apply = [&]<class H>(const H& held) -> Saved {
-      if (decoding == nullptr) return held.layer.Apply(pass, x, y, residual);
+              const Decoding* decoding, SharedKeyValues* shared) const {
+    const auto apply = [&]<class H>(const H& held, auto... more) -> Saved {
+      if (decoding == nullptr) return held.layer.Apply(pass, x, y, residual, more...);
       Decode(held.layer, pass, decoding->step, std::get<typename H::Cache>(decoding->cache), x, y,
-             residual);
+             residual, more...);
       return {};
     };
-    return std::visit(apply, held_);
+    return Visit<Saved>(apply, shared);
   }
 
-  void ApplyVJP(const Pass& pass, const Saved& saved, AnyConstView dy, AnyGradient dx) const {
-    const auto apply = [&]<class H>(const H& held) {
-      held.layer.ApplyVJP(pass, std::get<typename H::Saved>(saved), dy, dx);
+  void ApplyVJP(const Pass& pass, const Saved& saved, AnyConstView dy, AnyGradient dx,
+                SharedKeyValues* shared) const {
+    const auto apply = [&]<class H>(const H& held, auto... more) {
+      held.layer.ApplyVJP(pass, std::get<typename H::Saved>(saved), dy, dx, more...);
     };
-    std::visit(apply, held_);
+    Visit<void>(apply, shared);
   }
 
  private:
+  // Only a layer that has keys is told of shared ones.
+  template <class Result>
+  Result Visit(const auto& function, SharedKeyValues* shared) const {
+    const auto call = [&]<class H>(const H& held) -> Result {
+      if constexpr (H::kHasKeys) {
+        return function(held, shared);
+      } else {
+        return function(held);
+      }
+    };
+    return std::visit(call, held_);
+  }
+
   ForAnyMixer<Held> held_;
 };
 

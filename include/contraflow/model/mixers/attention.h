@@ -22,15 +22,34 @@ struct AttentionMixer {
   static constexpr const char* kName = "self_attn";
   static constexpr const char* kStage = "attention";
 
+  constexpr AttentionMixer(const Config& c, size_t layer)
+      : local(c.mixers[layer] == Mixer::kLocalAttention),
+        rotates(!c.learned_positions && !c.without_rope[layer]),
+        borrows(BorrowsKeys(c, layer)),
+        head_size(local || c.global_head_size == 0 ? c.head_size : c.global_head_size),
+        kv_heads(local || c.global_kv_heads == 0 ? c.kv_heads : c.global_kv_heads) {}
+
   constexpr const char* Fault(const Config& c) const {
-    return local && c.window == 0 ? "local attention needs a window" : nullptr;
+    if (local && c.window == 0) return "local attention needs a window";
+    if (c.heads % kv_heads != 0) return "heads must be a multiple of global_kv_heads";
+    if (rotates && (c.rotated_size != 0 ? c.rotated_size > head_size : head_size % 2 != 0))
+      return "RoPE needs an even part of global_head_size";
+    if (!c.qk_norms && (c.gated_attention || c.value_norms || borrows))
+      return "gated_attention, value_norms and shared_kv_layers need qk_norms";
+    if (c.global_values_from_keys && !c.value_norms)
+      return "global_values_from_keys needs value_norms";
+    if (borrows &&
+        LenderOfKeys(c, local ? Mixer::kLocalAttention : Mixer::kGlobalAttention) == c.layers)
+      return "a layer that shares keys and values needs an earlier one of its kind that has them";
+    return nullptr;
   }
 
   SelfAttentionOptions Options(const Config& c, const LoraOptions& lora) const {
     SelfAttentionOptions options = {.hidden = c.hidden,
                                     .heads = c.heads,
-                                    .kv_heads = c.kv_heads,
-                                    .head_size = c.head_size,
+                                    .kv_heads = kv_heads,
+                                    .head_size = head_size,
+                                    .causal = !c.bidirectional,
                                     .scale = c.attention_scale,
                                     .window = local ? c.window : 0,
                                     .softcap = c.attention_softcap,
@@ -41,16 +60,22 @@ struct AttentionMixer {
                                     .output_dropout = c.residual_dropout,
                                     .deviation = c.initial_deviation,
                                     .output_deviation = OutputDeviation(c),
-                                    .lora = lora};
-    if (!c.learned_positions)
+                                    .lora = lora,
+                                    .long_from = c.short_context,
+                                    .gated_output = c.gated_attention,
+                                    .value_norm = c.value_norms,
+                                    .values_from_keys = c.global_values_from_keys && !local,
+                                    .borrows_keys = borrows};
+    if (c.short_context != 0) options.long_rope = c.long_rope;
+    if (rotates)
       options.rope =
           RopeOptions{.rotated_size = c.rotated_size, .frequencies = local ? c.local_rope : c.rope};
     if (c.qk_norms) options.qk_norms = NormOptions{.kind = c.norm, .epsilon = c.norm_epsilon};
     return options;
   }
 
-  static Cache MakeCache(const Config& c, const CacheShape& shape) {
-    return {shape, c.kv_heads * c.head_size};
+  Cache MakeCache(const Config& c, const CacheShape& shape) const {
+    return {shape, borrows ? 0 : kv_heads * head_size, local ? c.window : 0};
   }
 
   static constexpr const char* kProductWeights[] = {"self_attn.*_proj*.weight"};
@@ -60,10 +85,12 @@ struct AttentionMixer {
     const auto tokens = static_cast<double>(length);
     const auto reach = static_cast<double>(local ? std::min(c.window, length) : length);
     const double pairs = reach * (reach + 1) / 2 + (tokens - reach) * reach;
-    return 12 * static_cast<double>(c.heads * c.head_size) * pairs;
+    return 12 * static_cast<double>(c.heads * head_size) *
+           (c.bidirectional ? 2 * pairs - tokens : pairs);
   }
 
-  bool local = false;
+  bool local, rotates, borrows;
+  size_t head_size, kv_heads;
 };
 
 }  // namespace detail

@@ -12,35 +12,40 @@
 #ifndef CONTRAFLOW_MODEL_MIXERS_KINDS_H_
 #define CONTRAFLOW_MODEL_MIXERS_KINDS_H_
 
+#include <cstddef>
 #include <variant>
 
 #include "contraflow/core/error.h"
 #include "contraflow/model/architecture.h"
 #include "contraflow/model/mixers/attention.h"
+#include "contraflow/model/mixers/gated_delta.h"
 #include "contraflow/model/mixers/recurrence.h"
+#include "contraflow/model/mixers/short_convolution.h"
 
 namespace contraflow::detail {
 
 // One `Of<Kind>`, for any kind.
 template <template <class> class Of>
-using ForAnyMixer = std::variant<Of<AttentionMixer>, Of<RecurrentMixer>>;
+using ForAnyMixer = std::variant<Of<AttentionMixer>, Of<RecurrentMixer>, Of<GatedDeltaMixer>,
+                                 Of<ShortConvolutionMixer>>;
 
 template <class Function>
-constexpr auto VisitMixer(Mixer mixer, const Function& function) {
-  switch (mixer) {
+constexpr auto VisitMixer(const Config& config, size_t layer, const Function& function) {
+  switch (config.mixers[layer]) {
     case Mixer::kGlobalAttention:
-      return function(AttentionMixer{.local = false});
     case Mixer::kLocalAttention:
-      return function(AttentionMixer{.local = true});
+      return function(AttentionMixer(config, layer));
     case Mixer::kRecurrent:
       return function(RecurrentMixer{});
+    case Mixer::kGatedDelta:
+      return function(GatedDeltaMixer{});
+    case Mixer::kShortConvolution:
+      return function(ShortConvolutionMixer{});
   }
   Fail("the config names a mixer that does not exist");
 }
 
-template <class Kind>
-using CacheOfMixer = typename Kind::Cache;
-using MixerCache = ForAnyMixer<CacheOfMixer>;
+using MixerCache = std::variant<KeyValueCache, RecurrentCache>;
 
 }  // namespace contraflow::detail
 

@@ -38,12 +38,11 @@ struct RecurrentMixer {
             .output_dropout = c.residual_dropout,
             .deviation = c.initial_deviation,
             .output_deviation = OutputDeviation(c),
-            // Its linear layers are adapted only when they are named.
-            .lora = lora.targets.empty() ? LoraOptions() : lora};
+            .lora = OnlyWhereNamed(lora)};
   }
 
   static Cache MakeCache(const Config& c, const CacheShape& shape) {
-    return {shape, c.recurrent_width, c.convolution_width};
+    return {shape, c.recurrent_width, c.convolution_width, c.recurrent_width};
   }
 
   static constexpr const char* kProductWeights[] = {"recurrent.linear_*.weight",

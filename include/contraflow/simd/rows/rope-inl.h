@@ -23,7 +23,9 @@ CONTRAFLOW_BEGIN_KERNELS
 
 struct RopeSteps : RopeArgs::Shared {
   RopeSteps(const RopeArgs& args, ScratchCursor scratch)
-      : Shared(scratch, args), size(args.angles()) {
+      : Shared(scratch, args),
+        size(args.angles()),
+        gain(static_cast<float>(args.options.frequencies.gain)) {
     const RopeOptions& options = args.options;
     for (size_t i = 0; i < size; ++i) {
       const double turns =
@@ -47,12 +49,13 @@ struct RopeSteps : RopeArgs::Shared {
       const auto phase = hn::Add(hn::Mul(steps, hn::Set(du, static_cast<uint32_t>(position))),
                                  hn::BitCast(du, rest));
       auto cosine = hn::Zero(d);
-      lanes.Store(SineAndCosine(d, phase, cosine), sines);
-      lanes.Store(cosine, cosines);
+      lanes.Store(hn::Mul(SineAndCosine(d, phase, cosine), hn::Set(d, gain)), sines);
+      lanes.Store(hn::Mul(cosine, hn::Set(d, gain)), cosines);
     });
   }
 
   size_t size;
+  float gain;
 };
 
 template <class D>

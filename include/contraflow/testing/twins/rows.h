@@ -25,14 +25,33 @@
 namespace contraflow::detail::scalar {
 
 // Written apart from RopeFrequencies' own formula, so that it can check it.
+// YaRN's ramp, from 0 for the pairs that are kept to 1 for those that are slowed.
+inline double YarnRamp(const RopeFrequencies& of, size_t pair, size_t rotated_size) {
+  const auto size = static_cast<double>(rotated_size);
+  double ends[] = {of.high_turns, of.low_turns};
+  for (double& end : ends)
+    end =
+        size / 2 * std::log2(of.original_length / end / 2 / std::numbers::pi) / std::log2(of.base);
+  if (of.blend == RopeBlend::kYarn) {
+    ends[0] = std::floor(ends[0]);
+    ends[1] = std::ceil(ends[1]);
+  }
+  const double low = std::fmax(ends[0], 0), width = std::fmin(ends[1], size - 1) - low;
+  return std::clamp((static_cast<double>(pair) - low) / (width != 0 ? width : 0.001), 0.0, 1.0);
+}
+
 inline double RopeFrequency(const RopeFrequencies& of, size_t pair, size_t rotated_size) {
+  if (pair >= static_cast<size_t>(of.turned_share * static_cast<double>(rotated_size) / 2))
+    return 0;
   const double plain =
       1 / std::pow(of.base, 2 * static_cast<double>(pair) / static_cast<double>(rotated_size));
-  if (of.original_length == 0) return plain / of.factor;
   const double wavelength = 2 * std::numbers::pi / plain;
-  const double kept = std::clamp(
+  double kept = std::clamp(
       (of.original_length / wavelength - of.low_turns) / (of.high_turns - of.low_turns), 0.0, 1.0);
-  return kept * plain + (1 - kept) * plain / of.factor;
+  if (of.blend != RopeBlend::kLlama3) kept = 1 - YarnRamp(of, pair, rotated_size);
+  if (of.original_length == 0) kept = 0;
+  const bool divided = pair < of.divisors.size() && of.divisors[pair] != 0;
+  return (kept * plain + (1 - kept) * plain / of.factor) / (divided ? of.divisors[pair] : 1.0f);
 }
 
 }  // namespace contraflow::detail::scalar
@@ -117,8 +136,8 @@ Array<T> Rope(std::span<const int32_t> positions, const Array<T>& x,
   for (size_t pair = 0; pair < rotated_size / 2; ++pair) {
     const double frequency = detail::scalar::RopeFrequency(options.frequencies, pair, rotated_size);
     for (size_t row = 0; row < x.rows(); ++row) {
-      const double cos = std::cos(positions[row] * frequency);
-      const double sin = std::sin(positions[row] * frequency);
+      const double cos = options.frequencies.gain * std::cos(positions[row] * frequency);
+      const double sin = options.frequencies.gain * std::sin(positions[row] * frequency);
       for (size_t head = 0; head < x.cols(); head += head_size) {
         const size_t first = head + (options.interleaved ? 2 * pair : pair);
         const size_t second = first + (options.interleaved ? 1 : rotated_size / 2);
