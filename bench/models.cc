@@ -1,15 +1,18 @@
 // Jobs on whole models, named `Op/folder/sequences x length`. The weights are those of the folder
 // or GGUF file, and random if there are none.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "bench/job.h"
 #include "bench/makespan.h"
 #include "contraflow/io/load.h"
 #include "contraflow/io/model_folder/timing_weights.h"
+#include "contraflow/train/classification_objective.h"
 #include "contraflow/train/timing.h"
 
 namespace bench {
@@ -79,6 +82,15 @@ class SequenceObjective final : public cf::Objective {
   cf::Matrix<float> d_hidden_;
 };
 
+const cf::TrainerOptions kTraining = {.learning_rate = {.peak = 1e-4f, .warmup = 0}};
+
+Call StepOf(cf::Trainer& trainer) {
+  return [&trainer] {
+    cf::detail::Require(trainer.Step().update.outcome == cf::StepOutcome::kApplied,
+                        "a step was timed without its update");
+  };
+}
+
 // Forward, backward, clipping and AdamW. The option `own_loss` takes the SequenceObjective.
 Call TrainingStep(Job& job, cf::Context& ctx) {
   const auto [sequences, length] = job.shape<2>();
@@ -88,18 +100,49 @@ Call TrainingStep(Job& job, cf::Context& ctx) {
   job.figures()["flops"] = cf::StepFlops(model, sequences, length);
   job.figures()["planned_bytes"] =
       static_cast<double>(cf::Trainer::PlanMemory(ctx, model, data).total());
-  const cf::TrainerOptions options = {.learning_rate = {.peak = 1e-4f, .warmup = 0}};
   cf::Trainer& trainer =
-      job.has("own_loss") ? job.Keep<cf::Trainer>(ctx, model.parameters(),
-                                                  job.Keep<SequenceObjective>(model, data), options)
-                          : job.Keep<cf::Trainer>(ctx, model, data, options);
-  return [&trainer] {
-    cf::detail::Require(trainer.Step().update.outcome == cf::StepOutcome::kApplied,
-                        "a step was timed without its update");
-  };
+      job.has("own_loss")
+          ? job.Keep<cf::Trainer>(ctx, model.parameters(), job.Keep<SequenceObjective>(model, data),
+                                  kTraining)
+          : job.Keep<cf::Trainer>(ctx, model, data, kTraining);
+  return StepOf(trainer);
 }
 
 Passes Step(Job& job) { return {TrainingStep(job, job.ctx())}; }
+
+class OneBatch final : public cf::BatchSource {
+ public:
+  OneBatch(cf::Batch batch, size_t longest) : batch_(std::move(batch)), longest_(longest) {}
+
+  void Fill(uint64_t /*index*/, cf::Batch& batch) override { batch = batch_; }
+  uint64_t batches_per_epoch() const override { return 1; }
+  cf::BatchLimits limits() const override { return {batch_.size(), longest_}; }
+
+ private:
+  cf::Batch batch_;
+  size_t longest_;
+};
+
+// The lengths of the texts are evenly spread.
+Passes ClassifierStep(Job& job) {
+  constexpr size_t kClasses = 4;
+  const auto [texts, shortest, longest] = job.shape<3>();
+  cf::detail::Require(0 < shortest && shortest <= longest, "the lengths must rise from 1 or more");
+  cf::Model<>& model = ModelOf(job, /*frozen=*/false);
+  cf::Parameter& head = model.parameters().Add(
+      {"classifier.weight", kClasses, model.config().hidden, {.deviation = 0.02f}});
+  model.parameters().Allocate();
+  head.Initialize(0);
+  cf::Batch batch;
+  for (size_t i = 0; i < texts; ++i) {
+    const size_t length = shortest + i * (longest - shortest) / std::max<size_t>(texts - 1, 1);
+    batch.Add(job.Tokens(length, model.config().vocabulary),
+              std::vector(length, static_cast<cf::Token>(i % kClasses)));
+  }
+  auto& objective = job.Keep<cf::ClassificationObjective>(
+      model, head, job.Keep<OneBatch>(std::move(batch), longest));
+  return {StepOf(job.Keep<cf::Trainer>(job.ctx(), model.parameters(), objective, kTraining))};
+}
 
 // Fills an empty cache, one token at a time.
 Passes Decode(Job& job) {
@@ -131,18 +174,19 @@ Passes Balance(Job& job) {
 }  // namespace
 
 std::vector<Op> WholeModels() {
-  const auto of_folder = [](const char* name, const char* options, Passes (*build)(Job&)) {
-    return Op{
-        .name = name,
-        .usage =
-            std::string("FOLDER/sequences x length; lora=RANK, recompute, head, copied") + options,
-        .shapes = {},
-        .build = build,
-        .has_vjp = false,
-        .takes_folder = true};
+  const auto of_folder = [](const char* name, const char* options, Passes (*build)(Job&),
+                            const char* shape = "sequences x length") {
+    return Op{.name = name,
+              .usage = cf::detail::Concat("FOLDER/", shape, "; lora=RANK, recompute, head, copied",
+                                          options),
+              .shapes = {},
+              .build = build,
+              .has_vjp = false,
+              .takes_folder = true};
   };
   return {of_folder("Step", ", own_loss", Step), of_folder("Decode", "", Decode),
-          of_folder("Balance", ", own_loss, workers=N", Balance)};
+          of_folder("Balance", ", own_loss, workers=N", Balance),
+          of_folder("ClassifierStep", "", ClassifierStep, "texts x shortest x longest")};
 }
 
 }  // namespace bench

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import int8_sections, model_sections, op_sections, quantized_sections
+from . import family_sections, int8_sections, model_sections, op_sections, quantized_sections
 from .lab import THREADS, Lab
 from .report import Report, cpu_name, draw_chart, place
 from .turns import ROOT
@@ -27,6 +27,7 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "stock": model_sections.stock,
     "lora": model_sections.lora,
     "lora-memory": model_sections.lora_memory,
+    "families": family_sections.families,
     "steps-quantized": quantized_sections.steps,
     "qlora": quantized_sections.qlora,
     "decode-gguf": quantized_sections.decode,

@@ -15,6 +15,7 @@ from .serving import Call, Job, serve
 
 SOFTCAP = 30.0
 HEAD_SIZE = 64
+CLASSES = 4
 
 
 def random_model(folder: str) -> Any:
@@ -38,17 +39,15 @@ def four_bit_model(folder: str, dtype: torch.dtype) -> Any:
     )
 
 
-def compile_in_place(model: Any) -> None:
+def prepare_compiler() -> None:
     # Where SLEEF is a library of its own, the compiler's test of vector code fails to link, and it
     # silently emits scalar loops. So make SLEEF visible, and have a failure raised instead.
     ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so"), ctypes.RTLD_GLOBAL)
     torch._inductor.config.cpp.vec_isa_ok = True
-    model.compile(dynamic=False)
 
 
 def training_step(job: Job) -> Call:
-    bf16 = "bf16" in job.options
-    dtype = torch.bfloat16 if bf16 else torch.float32
+    dtype = torch.bfloat16 if "bf16" in job.options else torch.float32
     qlora = "qlora" in job.options
     model = (four_bit_model(job.folder, dtype) if qlora else random_model(job.folder)).train()
     tokens = torch.randint(model.config.vocab_size, job.shape)
@@ -63,14 +62,32 @@ def training_step(job: Job) -> Call:
         from torchao.prototype.quantized_training import Int8MixedPrecisionTrainingConfig
 
         quantize_(model, Int8MixedPrecisionTrainingConfig())
+    return stepping(job, model, input_ids=tokens, labels=tokens, use_cache=False)
+
+
+def classifier_step(job: Job) -> Call:
+    import transformers
+
+    texts, shortest, longest = job.shape
+    config = transformers.AutoConfig.from_pretrained(job.folder, num_labels=CLASSES)
+    model = transformers.AutoModelForSequenceClassification.from_config(config).train()
+    lengths = shortest + torch.arange(texts) * (longest - shortest) // max(texts - 1, 1)
+    mask = torch.arange(longest) < lengths[:, None]
+    tokens = torch.randint(config.vocab_size, mask.shape) * mask
+    labels = torch.arange(texts) % CLASSES
+    return stepping(job, model, input_ids=tokens, attention_mask=mask.long(), labels=labels)
+
+
+def stepping(job: Job, model: Any, **batch: object) -> Call:
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
     if "compiled" in job.options:
-        compile_in_place(model)
+        prepare_compiler()
+        model.compile(dynamic=False)
 
     def step() -> None:
-        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
+        with torch.autocast("cpu", torch.bfloat16, enabled="bf16" in job.options):
+            loss = model(**batch).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
         optimizer.step()
@@ -121,6 +138,25 @@ def attention(job: Job) -> Call:
     return forward_and_backward
 
 
+def gated_delta_rule(job: Job) -> Call:
+    from transformers.models.qwen3_5.modeling_qwen3_5 import torch_chunk_gated_delta_rule
+
+    length, heads, _, size = job.shape
+    q, k, v, dy = torch.randn(4, 1, length, heads, size)
+    log_decay, beta = torch.randn(2, 1, length, heads)
+    inputs = [q, k, v, 0.1 * functional.logsigmoid(log_decay), beta.sigmoid()]
+    inputs = [x.clone().requires_grad_() for x in inputs]
+
+    def rule(*operands: torch.Tensor) -> Any:
+        return torch_chunk_gated_delta_rule(*operands, use_qk_l2norm_in_kernel=True)[0]
+
+    forward: Callable[..., Any] = rule
+    if "compiled" in job.options:
+        prepare_compiler()
+        forward = torch.compile(rule, dynamic=False)
+    return lambda: torch.autograd.grad(forward(*inputs), inputs, dy)
+
+
 def adamw(job: Job) -> Call:
     weight = torch.randn(job.shape, requires_grad=True)
     weight.grad = torch.randn(job.shape)
@@ -168,6 +204,8 @@ def row_op(job: Job) -> Call:
 def build(job: Job) -> Call:
     builders = {
         "Step": training_step,
+        "ClassifierStep": classifier_step,
+        "GatedDeltaRuleBoth": gated_delta_rule,
         "Decode": decoding,
         "Checkpoint": checkpoint,
         "AttentionBoth": attention,

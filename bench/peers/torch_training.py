@@ -10,14 +10,15 @@ import torch
 import transformers
 
 Examples = Sequence[Sequence[int]]
+PEAK_RATE = 1e-3
 
 
 def learning_rate(step: int, steps: int) -> float:
     """For steps from 1 on: a warm-up over a twentieth of the run, then a cosine down to a tenth."""
     warmup = steps // 20
     if step <= warmup:
-        return 1e-3 * step / warmup
-    return 1e-3 * (0.55 + 0.45 * math.cos(math.pi * (step - warmup) / (steps - warmup)))
+        return PEAK_RATE * step / warmup
+    return PEAK_RATE * (0.55 + 0.45 * math.cos(math.pi * (step - warmup) / (steps - warmup)))
 
 
 def lora_curve(folder: Path, data: Examples, held_out: Examples, interval: int) -> dict[int, float]:
