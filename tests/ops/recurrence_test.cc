@@ -94,7 +94,10 @@ TEST(CausalConvolution, Shapes) {
   ExpectCorrect(ConvolutionCase(5, 0, 4));
 }
 
-TEST(CausalConvolution, Large) { ExpectCorrect(ConvolutionCase(61, 275, 4, {{1, 40}, {43, 17}})); }
+TEST(CausalConvolution, Large) {
+  ExpectCorrect(ConvolutionCase(61, 275, 4, {{1, 40}, {43, 17}}));
+  ExpectCorrect(ConvolutionCase(7, 3101, 3));
+}
 
 TEST(CausalConvolution, WithoutABias) {
   ForEachTarget([](Context& ctx) {

@@ -27,7 +27,7 @@ struct SavedGatedDeltaNet {
   SavedCall call;
   AnyConstView x;
   Projection qkv = {}, z = {}, b = {}, a = {}, out = {};
-  AnyView convolved = {}, mixed = {};
+  AnyView mixed = {};
   AnyView rates = {}, log_decay = {}, beta = {};  // in f32, as are a and b
 };
 
@@ -77,7 +77,8 @@ class GatedDeltaNet : public detail::RemembersForward<GatedDeltaNet, detail::Sav
     return Run(pass, x, y, residual, {}, {});
   }
 
-  // The activations and the norm are computed again, which saves half of the memory.
+  // The convolution, the activations and the norm are computed again, which saves most of the
+  // memory.
   void ApplyVJP(const Pass& pass, const Saved& s, AnyConstView dy, AnyGradient dx) const {
     s.call.Check(identity(), pass, dy, dx);
     Context& ctx = pass.ctx;
@@ -95,13 +96,15 @@ class GatedDeltaNet : public detail::RemembersForward<GatedDeltaNet, detail::Sav
     GatedSiluVJP(ctx, s.z.y, normed, d, Overwrite(dz), Overwrite(d));
     norm_.ApplyVJP(pass, norm, RowPerHead(d), Overwrite(RowPerHead(d)));
 
-    Activate(ctx, options_.activation, s.convolved, activated);
+    const AnyView convolved = frame.Borrow(qkv_.out());
+    filter_.Apply(pass, s.qkv.y, convolved, {});
+    Activate(ctx, options_.activation, convolved, activated);
     const auto [q, k, v] = Split(activated);
     const auto [dq, dk, dv] = Split(dactivated);
     GatedDeltaRuleVJP(ctx, q, k, v, s.log_decay, s.beta, d, Overwrite(dq), Overwrite(dk),
                       Overwrite(dv), Overwrite(da), Overwrite(db), Rule(pass));
     GatesVJP(pass, frame, s, da, db);
-    ActivateVJP(ctx, options_.activation, s.convolved, dactivated, Overwrite(dactivated));
+    ActivateVJP(ctx, options_.activation, convolved, dactivated, Overwrite(dactivated));
     const AnyView dqkv = activated;
     filter_.ApplyVJP(pass, s.qkv.y, dactivated, Overwrite(dqkv));
     ProjectionsVJP(ctx, s.x,
@@ -135,12 +138,11 @@ class GatedDeltaNet : public detail::RemembersForward<GatedDeltaNet, detail::Sav
     s.b = b_.Into(pass, frame.KeepF32(options_.heads));
     s.a = a_.Into(pass, frame.KeepF32(options_.heads));
     s.out = out_.Into(pass, y, residual);
-    s.convolved = frame.Keep(qkv_.out());
     s.mixed = frame.Keep(value_width(), {.dense = true});
 
     Projections(ctx, s.x, {s.qkv, s.z, s.b, s.a});
-    filter_.Apply(pass, s.qkv.y, s.convolved, recent_inputs);
-    Activate(ctx, options_.activation, s.convolved, activated);
+    filter_.Apply(pass, s.qkv.y, activated, recent_inputs);
+    Activate(ctx, options_.activation, activated, activated);
     Gates(pass, frame, s);
     const auto [q, k, v] = Split(activated);
     GatedDeltaRule(ctx, q, k, v, s.log_decay, s.beta, s.mixed, Rule(pass), state);

@@ -38,7 +38,7 @@ struct SavedSelfAttention {
   AnyConstView x;
   SavedAttentionInputs inputs = {};
   AnyConstView k = {}, v = {};  // its own or the borrowed ones
-  AnyView mixed = {}, log_sum_exp = {}, gated = {};
+  AnyView mixed = {}, log_sum_exp = {};
   Projection o_proj = {};
 };
 
@@ -84,9 +84,8 @@ class SelfAttention : public detail::RemembersForward<SelfAttention, detail::Sav
     s.mixed = frame.Keep(inputs_.q_width(), {.dense = options().gated_output});
     s.log_sum_exp = frame.KeepF32(options().heads);
     Attention(pass.ctx, s.inputs.ready.q, s.k, s.v, s.mixed, s.log_sum_exp, Heads(pass));
-    s.gated = Gated(pass, frame, s.inputs.ready.gate, s.mixed);
     s.o_proj = output_.Into(pass, y, residual);
-    Projections(pass.ctx, s.gated, {s.o_proj});
+    Projections(pass.ctx, Gated(pass, frame, s.inputs.ready.gate, s.mixed), {s.o_proj});
     return s;
   }
 
@@ -99,8 +98,8 @@ class SelfAttention : public detail::RemembersForward<SelfAttention, detail::Sav
     const Frame frame(pass, s.x.rows());
     const AnyView dmixed = frame.Borrow(inputs_.q_width(), {.dense = options().gated_output});
     const detail::Qkv d = inputs_.BorrowGradients(frame);
-    ProjectionsVJP(ctx, s.gated, {output_.From(pass, s.o_proj, frame.WithoutPadding(dy))},
-                   Overwrite(dmixed));
+    ProjectionsVJP(ctx, Gated(pass, frame, s.inputs.ready.gate, s.mixed),
+                   {output_.From(pass, s.o_proj, frame.WithoutPadding(dy))}, Overwrite(dmixed));
     if (options().gated_output) {
       const AnyView dheads = inputs_.RowPerHead(dmixed);
       GatedActivateVJP(ctx, Activation::kSigmoid, s.inputs.ready.gate, inputs_.RowPerHead(s.mixed),
@@ -160,7 +159,7 @@ class SelfAttention : public detail::RemembersForward<SelfAttention, detail::Sav
 
   AnyView Gated(const Pass& pass, const Frame& frame, AnyView gate, AnyView mixed) const {
     if (!options().gated_output) return mixed;
-    const AnyView gated = frame.Keep(mixed.cols(), {.dense = true});
+    const AnyView gated = frame.Borrow(mixed.cols(), {.dense = true});
     GatedActivate(pass.ctx, Activation::kSigmoid, gate, inputs_.RowPerHead(mixed),
                   inputs_.RowPerHead(gated));
     return gated;

@@ -4,6 +4,7 @@
 #define CONTRAFLOW_SIMD_ARGS_RECURRENCE_H_
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <span>
 
@@ -21,17 +22,20 @@ struct SequenceWalk {
   Segment sequence(size_t i) const { return segments.empty() ? Segment{0, x.rows()} : segments[i]; }
 };
 
+// The most channels that a task of a convolution takes.
+inline constexpr size_t kMostChannels = 8 * kColumnBlock;
+
 // Scratch for rows of one block of channels, which wrap around.
 class RowRing {
  public:
   RowRing(ScratchCursor& cursor, size_t rows)
-      : data_(cursor.Take(rows * kColumnBlock)), rows_(rows) {}
-  void Clear() const { std::fill_n(data_, rows_ * kColumnBlock, 0.0f); }
-  float* operator[](size_t row) const { return data_ + row % rows_ * kColumnBlock; }
+      : rows_(std::bit_ceil(rows)), data_(cursor.Take(rows_ * kMostChannels)) {}
+  void Clear() const { std::fill_n(data_, rows_ * kMostChannels, 0.0f); }
+  float* operator[](size_t row) const { return data_ + (row & (rows_ - 1)) * kMostChannels; }
 
  private:
+  size_t rows_;  // a power of two, which spares a division
   float* data_;
-  size_t rows_;
 };
 
 struct ConvolutionArgs : SequenceWalk {
@@ -41,9 +45,12 @@ struct ConvolutionArgs : SequenceWalk {
 
   struct Worker {
     Worker(ScratchCursor& cursor, const ConvolutionArgs& args)
-        : w(cursor, args.w.rows()), inputs(cursor, args.w.rows()), y(cursor.Take(kColumnBlock)) {}
+        : w(cursor, args.w.rows()),
+          inputs(cursor, args.w.rows()),
+          bias(cursor.Take(kMostChannels)),
+          y(cursor.Take(kMostChannels)) {}
     RowRing w, inputs;
-    float* y;
+    float *bias, *y;
   };
 
   ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = BytesOf<Worker>(*this)}; }
@@ -59,9 +66,9 @@ struct ConvolutionVJPArgs : SequenceWalk {
         : w(cursor, args.w.rows()),
           dw(cursor, args.w.rows()),
           dy(cursor, args.w.rows()),
-          dbias(cursor.Take(kColumnBlock)),
-          dx(cursor.Take(kColumnBlock)),
-          x(cursor.Take(kColumnBlock)) {}
+          dbias(cursor.Take(kMostChannels)),
+          dx(cursor.Take(kMostChannels)),
+          x(cursor.Take(kMostChannels)) {}
     RowRing w, dw, dy;
     float *dbias, *dx, *x;
   };

@@ -47,30 +47,31 @@ template <class D>
 void Run(D d, Context& ctx, const RgLruArgs& args) {
   const AnyGradient out = Overwrite(args.h);
   CommitPadding(out, args.segments);
-  ForSequenceBlocks(ctx, args, [&](size_t s, Range cols, ScratchCursor scratch) HWY_ATTR {
-    const Segment rows = args.sequence(s);
-    const RgLruArgs::Worker buffers(scratch);
-    WriteDecayRates(args.decay, cols, buffers.rates);
-    const float* rates = buffers.rates;
-    const bool carried = !args.state.lengths.empty();
-    float* h = carried ? &args.state.values(s, cols.begin) : buffers.h;
-    for (size_t t = 0; t < rows.length; ++t) {
-      const Piece at = {rows.begin + t, cols.begin, cols.size()};
-      const RgLruStep step(d, args, at, buffers.step);
-      const bool starts = t == 0 && (!carried || args.state.lengths[s] == 0);
-      ForLanes(d, at.size, [=](auto lanes) HWY_ATTR {
-        auto slope = hn::Zero(d);
-        const auto input =
-            hn::Mul(lanes.Load(step.x), Sigmoid(d, lanes.Load(step.input_gate), slope));
-        if (starts) return lanes.Store(input, h);
-        const auto log_a =
-            hn::Mul(lanes.Load(rates), Sigmoid(d, lanes.Load(step.recurrence_gate), slope));
-        lanes.Store(hn::MulAdd(Exp(d, log_a), lanes.Load(h), hn::Mul(InputWeight(d, log_a), input)),
-                    h);
+  ForSequenceBlocks(
+      ctx, args, kColumnBlock, [&](size_t s, Range cols, ScratchCursor scratch) HWY_ATTR {
+        const Segment rows = args.sequence(s);
+        const RgLruArgs::Worker buffers(scratch);
+        WriteDecayRates(args.decay, cols, buffers.rates);
+        const float* rates = buffers.rates;
+        const bool carried = !args.state.lengths.empty();
+        float* h = carried ? &args.state.values(s, cols.begin) : buffers.h;
+        for (size_t t = 0; t < rows.length; ++t) {
+          const Piece at = {rows.begin + t, cols.begin, cols.size()};
+          const RgLruStep step(d, args, at, buffers.step);
+          const bool starts = t == 0 && (!carried || args.state.lengths[s] == 0);
+          ForLanes(d, at.size, [=](auto lanes) HWY_ATTR {
+            auto slope = hn::Zero(d);
+            const auto input =
+                hn::Mul(lanes.Load(step.x), Sigmoid(d, lanes.Load(step.input_gate), slope));
+            if (starts) return lanes.Store(input, h);
+            const auto log_a =
+                hn::Mul(lanes.Load(rates), Sigmoid(d, lanes.Load(step.recurrence_gate), slope));
+            lanes.Store(
+                hn::MulAdd(Exp(d, log_a), lanes.Load(h), hn::Mul(InputWeight(d, log_a), input)), h);
+          });
+          Commit(d, h, out, at);
+        }
       });
-      Commit(d, h, out, at);
-    }
-  });
 }
 
 // One step back. `dh` comes in as the share of later steps and leaves as that for earlier ones.
