@@ -4,7 +4,6 @@
 #ifndef CONTRAFLOW_IO_H_
 #define CONTRAFLOW_IO_H_
 
-#include "contraflow/io/embed.h"
 #include "contraflow/io/load.h"
 #include "contraflow/io/parameter_file.h"
 #include "contraflow/io/save.h"

@@ -27,6 +27,13 @@ def test_compiles_alone(prefix, tmp_path, header):
     toolchain.compile("-fsyntax-only", source, *flags)
 
 
+def test_the_names_of_data_sets_do_not_hide_those_of_the_tape(prefix, tmp_path):
+    source = tmp_path / "both.cc"
+    source.write_text("#include <contraflow/io/dataset.h>\n#include <contraflow/tape.h>\n")
+    toolchain = Toolchain.using(prefix, "contraflow-precompiled", "contraflow-io")
+    toolchain.compile("-fsyntax-only", source)
+
+
 @pytest.mark.parametrize(
     ("name", "namespace", "passes"),
     [

@@ -26,7 +26,8 @@ struct Sequences {
 
 namespace detail {
 
-inline std::span<const int32_t> KeptPositions(Tape& tape, const Sequences& sequences, size_t rows) {
+inline std::span<const int32_t> KeptPositions(Tape& tape, const contraflow::Sequences& sequences,
+                                              size_t rows) {
   if (!sequences.positions.empty()) return tape.KeepList(sequences.positions);
   CheckSegments("Sequences", sequences.segments, rows);
   auto* positions =
@@ -38,7 +39,7 @@ inline std::span<const int32_t> KeptPositions(Tape& tape, const Sequences& seque
 }
 
 // Each use of a layer has dropout masks of its own.
-inline Pass PassOn(Tape& tape, const Sequences& sequences, size_t rows) {
+inline Pass PassOn(Tape& tape, const contraflow::Sequences& sequences, size_t rows) {
   return {.ctx = tape.ctx(),
           .workspace = StateOf(tape).workspace,
           .segments = tape.KeepList(sequences.segments),

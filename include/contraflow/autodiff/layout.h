@@ -109,7 +109,7 @@ Value<kRows, kCols> RecordSlice(Extent extent, size_t begin, size_t count,
   Require(count != kDynamic,
           "Tape: a slice needs its count, as the template argument or the last one");
   const AnyConstView part = Slice(extent, ViewOf(input), begin, count);
-  return Record<kRows, kCols>(
+  return contraflow::Record<kRows, kCols>(
       {part.rows(), part.cols()},
       [=](Context& ctx, AnyConstView, AnyView y) { Copy(ctx, part, y); },
       [=](Context& ctx, AnyConstView, AnyConstView, AnyConstView dy, AnyGradient dx) {

@@ -41,7 +41,7 @@ class RowWeights {
 template <Taped... Operands>
 TapeLoss RecordLoss(const auto& forward, const auto& backward, const Operands&... operands) {
   Loss loss;
-  const Value<1, 1> sum = Record<1, 1>(
+  const Value<1, 1> sum = contraflow::Record<1, 1>(
       {1, 1},
       [&](Context& ctx, StaticView<Operands::kRows, Operands::kCols>... views, AnyView y) {
         loss = forward(ctx, views...);

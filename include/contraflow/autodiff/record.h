@@ -218,7 +218,8 @@ inline std::span<const float> Elements(AnyConstView dense) {
 template <class Result, Taped First>
 Result RecordLike(const auto& forward, const auto& backward, const First& first,
                   const Taped auto&... rest) {
-  return Record<Result::kRows, Result::kCols>(ShapeOf(first), forward, backward, first, rest...);
+  return contraflow::Record<Result::kRows, Result::kCols>(ShapeOf(first), forward, backward, first,
+                                                          rest...);
 }
 
 }  // namespace detail

@@ -49,7 +49,7 @@ class StaticBlock : public Layer, private NeverCopied {
 
   template <size_t kRows, size_t kCols>
   Value<kRows, kHidden> operator()(const Value<kRows, kCols>& x,
-                                   const Sequences& sequences = {}) const {
+                                   const contraflow::Sequences& sequences = {}) const {
     static_assert(MayEqual(kCols, kHidden), "wrong shape: x is not as wide as this layer");
     return contraflow::Apply<Layer, kRows, kCols, kHidden>(*this, x, sequences);
   }
