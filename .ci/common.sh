@@ -9,17 +9,24 @@ export CI=true
 export CONTRAFLOW_BUILD="$PWD/build/test" CONTRAFLOW_BIN="$PWD/build/test/bin/contraflow"
 export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
 
-install_debian() {
-  local packages=(clang clang-format-14 clang-tidy-22 libclang-rt-dev g++-aarch64-linux-gnu qemu-user
-    git pkg-config libopenmpi-dev openmpi-bin libbenchmark-dev libcli11-dev libgtest-dev
-    libpcre2-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev clang-19 libc++-19-dev
-    libc++abi-19-dev strace)
-  if apt-get --simulate --no-upgrade --no-install-recommends install "${packages[@]}" |
+from_debian() {
+  if apt-get --simulate --no-upgrade --no-install-recommends install "$@" |
     grep '^0 upgraded, 0 newly installed'; then
     return
   fi
   apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}"
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+}
+
+install_debian() {
+  from_debian clang clang-format-14 clang-tidy-22 libclang-rt-dev g++-aarch64-linux-gnu qemu-user \
+    git pkg-config libopenmpi-dev openmpi-bin libbenchmark-dev libcli11-dev libgtest-dev \
+    libpcre2-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev clang-19 libc++-19-dev \
+    libc++abi-19-dev strace
+}
+
+install_matrix_libraries() {
+  from_conda matrix-libraries 'onednn=3.13=omp*' 'openblas=0.3.34=*pthreads*' actionlint
 }
 
 install_python() {
@@ -47,7 +54,7 @@ from_conda() {
 # configure FOLDER OPTIONS...: another build of the tests, in build/ci/FOLDER.
 configure() {
   cmake -S . -B "build/ci/$1" --log-level=WARNING -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
-    -DCONTRAFLOW_TESTS=ON -DCONTRAFLOW_{COMMAND,BENCHMARKS,INSTALL,MPI}=OFF "${@:2}"
+    -DCONTRAFLOW_TESTS=ON -DCONTRAFLOW_{COMMAND,BENCHMARKS,INSTALL,MPI,MATRIX_LIBRARIES}=OFF "${@:2}"
 }
 
 # build FOLDER PROGRAMS...
@@ -62,16 +69,25 @@ check() {
   ctest --test-dir "build/ci/$1" --output-on-failure --no-tests=error -R "^(${*:2})\$"
 }
 
+# build_into PREFIX NAME SOURCE OPTIONS...: builds a dependency for another system, once.
+build_into() {
+  [[ -f $1/$2.installed ]] && return
+  cmake -S "$3" -B "$1-builds/$2" --log-level=WARNING -Wno-deprecated --install-prefix "$1" \
+    -DCMAKE_BUILD_TYPE=MinSizeRel -DCMAKE_INSTALL_MESSAGE=NEVER -DBUILD_GMOCK=OFF "${@:4}"
+  cmake --build "$1-builds/$2" --target install
+  touch "$1/$2.installed"
+}
+
+# configure_arm FOLDER TOOLCHAIN OPTIONS...
 configure_arm() {
-  from_conda arm-packages --platform linux-aarch64 libhwy=1.3.0
-  local packages="$PWD/build/ci/arm-packages" toolchain="$PWD/.ci/aarch64.cmake"
-  cmake -S /usr/src/googletest -B build/ci/arm-gtest --toolchain "$toolchain" --log-level=WARNING \
-    --install-prefix "$packages" -DBUILD_GMOCK=OFF -DCMAKE_INSTALL_MESSAGE=NEVER
-  build arm-gtest install
-  # That Highway needs its own libgcc.
-  configure arm --toolchain "$toolchain" -DCONTRAFLOW_IO=OFF "-DCMAKE_FIND_ROOT_PATH=$packages" \
-    "-DCMAKE_CXX_STANDARD_LIBRARIES=$packages/lib/libgcc_s.so.1" \
-    -DCONTRAFLOW_TARGETS="NEON;SVE;SVE_256"
+  from_conda arm-libraries --platform linux-aarch64 libhwy=1.3.0 pcre2 libutf8proc zlib
+  from_conda header-libraries --no-deps nlohmann_json=3.12 cli11=2
+  local packages="$PWD/build/ci/arm-libraries" toolchain="$PWD/.ci/aarch64.cmake"
+  build_into "$packages" gtest /usr/src/googletest --toolchain "$toolchain"
+  # Those libraries need their own libgcc.
+  configure "$1" --toolchain "$PWD/.ci/$2.cmake" "${@:3}" \
+    "-DCMAKE_FIND_ROOT_PATH=$packages;$PWD/build/ci/header-libraries" \
+    "-DCMAKE_CXX_STANDARD_LIBRARIES=$packages/lib/libgcc_s.so.1"
 }
 
 # configure_sanitized FOLDER SANITIZERS OPTIONS...

@@ -3,12 +3,11 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
-#include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "bench/job.h"
+#include "contraflow/simd/args/peak.h"
+#include "contraflow/simd/launch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/ceilings.cc"
@@ -34,92 +33,6 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Tag = hn::ScalableTag<float>;
 
-// Enough independent sums to hide the latency, and few enough to stay in registers.
-constexpr size_t kSums = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 12 : 24;
-constexpr size_t kRepeats = 8192;
-constexpr bool kHasInt8Dot = (HWY_TARGET & cf::detail::kInt8DotTargets) != 0;
-
-// These return their flops. `value` is unknown to the compiler and takes the result, so that
-// nothing folds away.
-template <class... Sums>
-HWY_INLINE size_t RepeatMulAdd(float& value, Sums... sums) {
-  const auto half = hn::Set(Tag(), value);
-  for (size_t i = 0; i < kRepeats; ++i) ((sums = hn::MulAdd(sums, half, half)), ...);
-  value = (hn::ReduceSum(Tag(), sums) + ...);
-  return 2 * kRepeats * sizeof...(sums) * hn::Lanes(Tag());
-}
-
-// Without a bf16 dot product, bf16 is widened and its peak is that of f32. The same holds on
-// AVX3_SPR, where the dot product has only half that rate.
-template <class... Sums>
-HWY_INLINE size_t RepeatDot(float& value, Sums... sums) {
-#if HWY_NATIVE_DOT_BF16 && HWY_TARGET != HWY_AVX3_SPR
-  const auto half = hn::Set(Tag(), value);
-  const auto pairs = hn::ReorderDemote2To(hn::Repartition<hwy::bfloat16_t, Tag>(), half, half);
-  auto unused = hn::Zero(Tag());
-  for (size_t i = 0; i < kRepeats; ++i) {
-    ((sums = hn::ReorderWidenMulAccumulate(Tag(), pairs, pairs, sums, unused)), ...);
-  }
-  value = (hn::ReduceSum(Tag(), sums) + ...);
-  return 4 * kRepeats * sizeof...(sums) * hn::Lanes(Tag());
-#else
-  return RepeatMulAdd(value, sums...);
-#endif
-}
-
-// Without a dot product of bytes, int8 multiplies pairs of 16 bits and adds their sums. There each
-// sum is also an operand, or the compiler would multiply only once.
-template <class Sum>
-HWY_INLINE Sum AddIntegerProducts(Sum sum, [[maybe_unused]] Sum operand) {
-  const hn::RebindToSigned<Tag> di;
-#if HWY_TARGET == HWY_SCALAR
-  return hn::MulAdd(sum, operand, hn::Set(di, 1));
-#else
-  if constexpr (kHasInt8Dot) {
-    const hn::Repartition<std::conditional_t<HWY_ARCH_X86, uint8_t, int8_t>, Tag> first;
-    return hn::SumOfMulQuadAccumulate(di, hn::BitCast(first, operand),
-                                      hn::BitCast(hn::Repartition<int8_t, Tag>(), operand), sum);
-  } else {
-    const hn::Repartition<int16_t, Tag> pairs;
-    return hn::Add(
-        sum, hn::WidenMulPairwiseAdd(di, hn::BitCast(pairs, sum), hn::BitCast(pairs, operand)));
-  }
-#endif
-}
-
-template <class... Sums>
-HWY_INLINE size_t RepeatInt8(float& value, Sums... sums) {
-  const hn::RebindToSigned<Tag> di;
-  const auto operand = hn::BitCast(di, hn::Set(Tag(), value));
-  const volatile size_t repeats = kRepeats;  // with a known count, GCC copies the sums about
-  for (size_t i = 0, end = repeats; i < end; ++i) ((sums = AddIntegerProducts(sums, operand)), ...);
-  value = (hn::ReduceSum(Tag(), hn::ConvertTo(Tag(), sums)) + ...);
-  const size_t per_lane = kHasInt8Dot ? 4 : HWY_TARGET == HWY_SCALAR ? 1 : 2;
-  return 2 * per_lane * kRepeats * sizeof...(sums) * hn::Lanes(Tag());
-}
-
-// As in the library's tile, GCC would spill the integer sums.
-template <size_t... kIndex>
-#if HWY_COMPILER_GCC_ACTUAL
-__attribute__((optimize("no-tree-pre")))
-#endif
-HWY_NOINLINE size_t
-Repeat(cf::Precision precision, float& value, std::index_sequence<kIndex...> /*sums*/) {
-  switch (precision) {
-    case cf::Precision::kF32:
-      return RepeatMulAdd(value, hn::Set(Tag(), value + kIndex)...);
-    case cf::Precision::kBF16:
-      return RepeatDot(value, hn::Set(Tag(), value + kIndex)...);
-    case cf::Precision::kInt8:
-      return RepeatInt8(value, hn::Set(hn::RebindToSigned<Tag>(), kIndex)...);
-  }
-  return 0;
-}
-
-size_t MultiplyInRegisters(cf::Precision precision, float& value) {
-  return Repeat(precision, value, std::make_index_sequence<kSums>());
-}
-
 float MoveBytes(const Streams& streams, size_t begin, size_t end) {
   auto bits = hn::Zero(Tag());
   for (size_t i = begin; i + hn::Lanes(Tag()) <= end; i += hn::Lanes(Tag())) {
@@ -141,7 +54,6 @@ HWY_AFTER_NAMESPACE();
 namespace bench {
 namespace {
 
-HWY_EXPORT(MultiplyInRegisters);
 HWY_EXPORT(MoveBytes);
 
 size_t TargetIndex(cf::Context& ctx) {
@@ -152,14 +64,8 @@ size_t TargetIndex(cf::Context& ctx) {
 
 // The shape is the number of tasks.
 Passes Peak(Job& job) {
-  const size_t tasks = job.shape<1>()[0];
-  const auto task = [multiply = HWY_DISPATCH_TABLE(MultiplyInRegisters)[TargetIndex(job.ctx())],
-                     precision = job.precision()](size_t /*task*/, size_t /*worker*/) {
-    float value = 0.5f;
-    return multiply(precision, value);
-  };
-  job.figures()["flops"] = static_cast<double>(tasks * task(0, 0));
-  return {[=, &ctx = job.ctx()] { ctx.ParallelFor(tasks, task); }};
+  const cf::detail::PeakArgs args = {{}, job.precision(), job.shape<1>()[0], &job.Keep<double>()};
+  return {[=, &ctx = job.ctx()] { Launch(ctx, "Peak", args); }};
 }
 
 // The options count the matrices that it `reads`, `writes` and `updates`.

@@ -1,4 +1,5 @@
 #include "bench/job.h"
+#include "apps/trainer/matrix_libraries.h"
 
 #include <algorithm>
 #include <charconv>
@@ -144,6 +145,8 @@ cf::ContextOptions Job::ReadCommonOptions() {
     cf::detail::Require(!target->empty(), "the option target needs a value");
     options.target = *target;
   }
+  if (const std::string* kernel = Ask("kernel"))
+    options.matrix_library = cli::MatrixLibraryNamed(*kernel);
   const bool f32 = has("f32"), bf16 = has("bf16"), int8 = has("int8");
   const bool widen = has("widen"), dot = has("dot");
   cf::detail::Require(f32 + bf16 + int8 <= 1, "the options f32, bf16 and int8 exclude each other");

@@ -54,8 +54,9 @@ const Op& FindOp(const std::string& name);  // which may end in VJP or Both
 
 class Job {
  public:
-  // Builds the job and calls it once. Every job takes the options `threads`, `target`, `f32`,
-  // `bf16` or `int8`, and `widen` or `dot`. Any other that its builder does not ask for is refused.
+  // Builds the job and calls it once. Every job takes the options `threads`, `target`, `kernel`,
+  // `f32`, `bf16` or `int8`, and `widen` or `dot`. Any other that its builder does not ask for is
+  // refused.
   explicit Job(const std::string& name);
 
   // Those that every job takes, as they follow a shape. The target is among them if it was named.

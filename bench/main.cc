@@ -28,7 +28,8 @@ A job is OP/SHAPE[,OPTION...], as in:
   contraflow_bench MatMul/512x576x1536,bf16 Softmax/128x1000,threads=1
 
 OP may end in VJP for the VJP alone, or in Both for the two passes together. Every job takes the
-options threads=N, target=NAME, one of f32, bf16 and int8, and widen or dot for the bf16 method.
+options threads=N, target=NAME, kernel=onednn or cblas, one of f32, bf16 and int8, and widen or dot
+for the bf16 method.
 Shapes are given at run time, so the kernels for small static ones are not used.
 
 The ops are listed with the meaning of their extents, and then their own options:

@@ -40,6 +40,7 @@ class RecordingExecutor final : public contraflow::Executor {
   size_t workers() const override { return workers_; }
 
   void Run(size_t tasks, contraflow::TaskFunction function) override {
+    if (!recording_) return real_.ParallelFor(tasks, function);
     Region& region = NextRegion(tasks);
     real_.ParallelFor(tasks, [&](size_t task, size_t worker) {
       const double start = Now();
@@ -53,6 +54,7 @@ class RecordingExecutor final : public contraflow::Executor {
   // would otherwise hold up all the simulated workers.
   template <class Step>
   void Record(const Step& step) {
+    recording_ = true;
     next_ = 0;
     serial_start_ = Now();
     step();
@@ -111,6 +113,7 @@ class RecordingExecutor final : public contraflow::Executor {
   size_t workers_;
   contraflow::Context ctx_;
   std::vector<Region> regions_;
+  bool recording_ = false;  // not while the step is set up
   size_t next_ = 0;
   double serial_start_ = 0;
 };

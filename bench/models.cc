@@ -33,9 +33,9 @@ cf::Model<>& RandomModel(Job& job, cf::ModelOptions options, bool frozen) {
     if (parameter.frozen()) parameter.Freeze(cf::detail::ActivationType(job.precision()));
   }
   cf::detail::LendRandomWeights(model);
-  model.parameters().Allocate();
+  model.parameters().Allocate(job.ctx());
   for (cf::Parameter& parameter : model.parameters()) {
-    if (!parameter.borrowed()) parameter.Initialize(0);
+    if (!parameter.borrowed()) parameter.Initialize(job.ctx(), 0);
   }
   return model;
 }
@@ -131,6 +131,7 @@ Passes ClassifierStep(Job& job) {
   cf::Model<>& model = ModelOf(job, /*frozen=*/false);
   cf::Parameter& head = model.parameters().Add(
       {"classifier.weight", kClasses, model.config().hidden, {.deviation = 0.02f}});
+  model.parameters().Add({.name = "classifier.bias", .cols = kClasses, .decay_multiplier = 0});
   model.parameters().Allocate();
   head.Initialize(0);
   cf::Batch batch;

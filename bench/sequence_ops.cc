@@ -32,6 +32,24 @@ Passes Attention(Job& job) {
       }};
 }
 
+// One query on a cache whose rows hold a key and a value, as a model's do. Its work is the reading.
+Passes CachedAttention(Job& job) {
+  const auto [length, heads, kv_heads, size] = job.shape<4>();
+  const size_t width = kv_heads * size, layers = std::max<size_t>(job.number("layers"), 1);
+  const AnyView caches = job.Values(layers * length, 2 * width);
+  const AnyView q = job.Values(1, heads * size), out = job.Values(1, heads * size);
+  job.figures()["flops"] = 0;
+  job.figures()["bytes"] = static_cast<double>(caches.bytes());
+  const cf::AttentionOptions options = {.heads = heads, .causal = true};
+  return {[=, rows = length, &job] {
+    for (size_t layer = 0; layer < layers; ++layer) {
+      const AnyView cache = caches.Rows(layer * rows, rows);
+      cf::Attention(job.ctx(), q, cache.Columns(0, width), cache.Columns(width, width), out,
+                    options);
+    }
+  }};
+}
+
 Passes AdditivePooling(Job& job) {
   const auto [sequences, length, width] = job.shape<3>();
   const std::vector<cf::Segment> segments = cf::PackedSegments(std::vector(sequences, length));
@@ -115,6 +133,11 @@ std::vector<Op> SequenceOps() {
        {"1024x4x1x64", "1024x4x1x64,bf16", "1024x4x1x64,window=256,softcap",
         "1024x4x1x96,value=64"},
        Attention},
+      {"CachedAttention",
+       "length x heads x KV heads x head size; layers=N",
+       {"4000x9x3x64"},
+       CachedAttention,
+       false},
       {"CausalConvolution", channels, {"128x768"}, CausalConvolution},
       {"RgLru", channels, {"128x768"}, RgLru},
       {"GatedDeltaRule", "length x heads x key heads x head size", {"512x4x4x128"}, GatedDeltaRule},

@@ -25,7 +25,8 @@ endif()
 find_path(ContraflowPcre2_INCLUDE_DIR pcre2.h VALIDATOR _contraflow_check_pcre2)
 if(ContraflowPcre2_INCLUDE_DIR)
   # The library beside that header comes first, since the usual order may lead to the old one.
-  find_library(ContraflowPcre2_LIBRARY pcre2-8 PATHS "${ContraflowPcre2_INCLUDE_DIR}/.."
+  find_library(ContraflowPcre2_LIBRARY NAMES pcre2-8 pcre2-8-static
+               PATHS "${ContraflowPcre2_INCLUDE_DIR}/.."
                PATH_SUFFIXES "lib/${CMAKE_LIBRARY_ARCHITECTURE}" lib64 lib
                NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
   find_library(ContraflowPcre2_LIBRARY pcre2-8)
@@ -39,4 +40,8 @@ if(ContraflowPcre2_FOUND AND NOT TARGET contraflow::detail::pcre2)
   set_target_properties(contraflow::detail::pcre2 PROPERTIES
     IMPORTED_LOCATION "${ContraflowPcre2_LIBRARY}"
     INTERFACE_INCLUDE_DIRECTORIES "${ContraflowPcre2_INCLUDE_DIR}")
+  # On Windows, its header otherwise expects a DLL.
+  if(ContraflowPcre2_LIBRARY MATCHES "(-8[.]a|-static[.]lib)$")
+    target_compile_definitions(contraflow::detail::pcre2 INTERFACE PCRE2_STATIC)
+  endif()
 endif()

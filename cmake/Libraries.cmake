@@ -13,6 +13,12 @@ target_include_directories(contraflow_contraflow INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_link_libraries(contraflow_contraflow INTERFACE hwy::hwy Threads::Threads)
+target_compile_options(contraflow_contraflow INTERFACE
+  "$<$<COMPILE_LANG_AND_ID:CXX,MSVC>:/bigobj;/permissive-;/Zc:preprocessor;/utf-8>")
+if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC does not align Windows' stack for the wide vectors that it keeps there.
+  target_compile_options(contraflow_contraflow INTERFACE -Wa,-mbig-obj -Wa,-muse-unaligned-vector-move)
+endif()
 if(CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY)
   target_compile_definitions(contraflow_contraflow INTERFACE CONTRAFLOW_ALLOW_UNTESTED_HIGHWAY)
 endif()
@@ -21,7 +27,9 @@ contraflow_add_library(precompiled STATIC include/contraflow/simd/precompiled.cc
 target_link_libraries(contraflow_precompiled PUBLIC contraflow::contraflow)
 target_compile_definitions(contraflow_precompiled PUBLIC CONTRAFLOW_PRECOMPILED)
 # Optimised in every configuration: a host that is being debugged still wants fast kernels.
-target_compile_options(contraflow_precompiled PRIVATE -O2 ${CONTRAFLOW_DETAIL_KERNEL_OPTIONS})
+# MSVC cannot combine that with the checks of its Debug configuration.
+target_compile_options(contraflow_precompiled PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-O2>
+                       ${CONTRAFLOW_DETAIL_KERNEL_OPTIONS})
 set_target_properties(contraflow_precompiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
 if(CONTRAFLOW_TARGETS STREQUAL "all")
   target_compile_definitions(contraflow_precompiled PRIVATE
@@ -46,6 +54,23 @@ if(CONTRAFLOW_IO)
     target_link_libraries(contraflow_io INTERFACE ZLIB::ZLIB)
     target_compile_definitions(contraflow_io INTERFACE CONTRAFLOW_ZLIB)
   endif()
+endif()
+
+if(dnnl_FOUND)
+  contraflow_add_library(onednn INTERFACE)
+  target_link_libraries(contraflow_onednn INTERFACE contraflow::contraflow DNNL::dnnl)
+  # It must be the OpenMP that oneDNN itself uses, which may have come with it.
+  cmake_path(SET openmp NORMALIZE "${dnnl_DIR}/../../libgomp.so.1")
+  if(NOT EXISTS "${openmp}")
+    set(openmp $<LINK_ONLY:OpenMP::OpenMP_CXX>)
+  endif()
+  target_link_libraries(contraflow_onednn INTERFACE "${openmp}")
+  contraflow_use_own_runtime(contraflow_onednn "${dnnl_DIR}/../../..")
+endif()
+
+if(ContraflowCblas_FOUND)
+  contraflow_add_library(cblas INTERFACE)
+  target_link_libraries(contraflow_cblas INTERFACE contraflow::contraflow contraflow::detail::cblas)
 endif()
 
 if(CONTRAFLOW_MPI)

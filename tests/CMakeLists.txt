@@ -1,7 +1,7 @@
 # The tests of a folder make one program, but for the files whose names ask for their own.
 
 # The kernels under test are precompiled, so the tests themselves are built for a short compile.
-add_compile_options($<$<CONFIG:Release>:-O1>)
+add_compile_options(${CONTRAFLOW_O1})
 set(io $<TARGET_NAME_IF_EXISTS:contraflow::io>)
 
 function(contraflow_add_test name)
@@ -12,7 +12,7 @@ function(contraflow_add_test name)
     list(APPEND libraries contraflow::precompiled)
   endif()
   if(name STREQUAL "core_test")
-    list(APPEND libraries hwy::hwy_contrib)  # its thread pool stands in for a host's
+    list(APPEND libraries $<TARGET_NAME_IF_EXISTS:hwy::hwy_contrib>)  # for a host's thread pool
   endif()
   if(name MATCHES mpi_test)
     list(APPEND libraries contraflow::mpi)
@@ -21,7 +21,7 @@ function(contraflow_add_test name)
                             OMPI_MCA_rmaps_base_oversubscribe=1)
   endif()
   contraflow_add_program(${name} SOURCES ${ARGN} LIBRARIES ${libraries}
-                         OPTIONS $<$<STREQUAL:${name},released_test>:-O0>)
+                         OPTIONS $<$<STREQUAL:${name},released_test>:${CONTRAFLOW_O0}>)
   add_test(NAME ${name} COMMAND ${command} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
 endfunction()
@@ -47,6 +47,19 @@ foreach(program IN LISTS programs)
   contraflow_add_test(${program} ${${program}_sources})
 endforeach()
 
+# The same op and model tests run on each matrix library.
+foreach(library IN LISTS CONTRAFLOW_FOUND_MATRIX_LIBRARIES)
+  contraflow_add_program(ops_test_on_${library} SOURCES support/use_matrix_library.cc
+    LIBRARIES contraflow_matrix_libraries ops_test_objects OPTIONS -DCONTRAFLOW_TESTED="${library}")
+  target_link_libraries(ops_test_on_${library} PRIVATE ops_test_objects)
+  add_executable(model_test_on_${library} $<TARGET_OBJECTS:ops_test_on_${library}_objects>)
+  target_link_libraries(model_test_on_${library} PRIVATE model_test_objects contraflow_matrix_libraries)
+  foreach(name ops_test_on_${library} model_test_on_${library})
+    add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT GTEST_BRIEF=1)
+  endforeach()
+endforeach()
+
 # Each example is a test, and each tool serves the tests in python/.
 if(CONTRAFLOW_IO)
   file(GLOB small_programs CONFIGURE_DEPENDS ../examples/*.cc tools/*.cc)
@@ -57,6 +70,13 @@ if(CONTRAFLOW_IO)
       add_test(NAME example_${name} COMMAND ${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
     endif()
   endforeach()
+endif()
+
+if(CONTRAFLOW_COMMAND)
+  add_test(NAME command_test WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+           COMMAND "${CMAKE_COMMAND}" "-DPROGRAM=${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:contraflow_command>"
+                   "-DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/command_test"
+                   -P "${CMAKE_CURRENT_SOURCE_DIR}/command/check_command.cmake")
 endif()
 
 if(CONTRAFLOW_BENCHMARKS)

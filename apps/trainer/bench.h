@@ -11,6 +11,7 @@
 #include "contraflow/io/model_folder/timing_weights.h"
 #include "contraflow/train/timing.h"
 #include "loading.h"
+#include "machine.h"
 #include "outcome.h"
 
 namespace cli {
@@ -47,12 +48,12 @@ inline Outcome Bench(cf::Context& ctx, const Flags& flags) {
     cf::io::RequireRoomForWeights(model, flags.job.memory_limit);
   }
   if (!cf::detail::HasWeights(flags.job.model)) cf::detail::LendRandomWeights(model);
-  cf::io::LoadWeights(model, flags.job.model, loading);
+  cf::io::LoadWeights(ctx, model, flags.job.model, loading);
 
   const cf::Timing timing =
       flags.decode ? cf::TimeDecoding(ctx, model, options) : cf::TimeTraining(ctx, model, options);
   const double speed = static_cast<double>(timing.tokens) / timing.median();
-  std::printf("machine  %s, threads %zu\n", std::string(ctx.target()).c_str(), ctx.threads());
+  std::printf("machine  %s\n", MachineText(ctx).c_str());
   std::printf("step     %.4g s (median of %zu), %.1f tokens/s", timing.median(), options.steps,
               speed);
   if (!flags.decode) {
@@ -71,6 +72,7 @@ inline Outcome Bench(cf::Context& ctx, const Flags& flags) {
                   {"tokens_per_s", speed},
                   {"peak_mib", peak},
                   {"target", ctx.target()},
+                  {"kernel", ctx.matrix_library().name()},
                   {"threads", ctx.threads()}});
   return {figures};
 }

@@ -3,14 +3,13 @@
 #ifndef CONTRAFLOW_APPS_TRAINER_CHAT_H_
 #define CONTRAFLOW_APPS_TRAINER_CHAT_H_
 
-#include <unistd.h>
-
 #include <cstdio>
 #include <iostream>
 #include <string>
 #include <vector>
 
 #include "outcome.h"
+#include "system.h"
 #include "writer.h"
 
 namespace cli {
@@ -19,8 +18,8 @@ inline Outcome Chat(cf::Context& ctx, const Flags& flags) {
   Writer writer(flags);
   Warn(writer.tokenizer.warnings());
   const cf::io::ChatTemplate chat(writer.tokenizer, flags.job.chat);
-  writer.Load(flags, {.max_tokens = 1024});
-  const bool typed = isatty(STDIN_FILENO) != 0;
+  writer.Load(ctx, flags, {.max_tokens = 1024});
+  const bool typed = InputIsTyped();
   if (typed) std::puts("/clear starts a new conversation, and /exit or Ctrl-D ends it.");
 
   std::vector<cf::io::ChatMessage> messages = OpeningMessages(flags);

@@ -19,7 +19,7 @@ inline Outcome Classify(cf::Context& ctx, const Flags& flags) {
   cf::Model<> model = OpenModel(flags, ForInference(flags));
   const std::vector<std::string> classes = cf::io::ReadClasses(job.model, job.adapter);
   LinesFile out(flags);
-  LoadForInference(model, flags);
+  LoadForInference(ctx, model, flags);
   cf::io::Classifier classifier(ctx, model, cf::io::DataOptionsOf(job), flags.at_once, job.length);
   const auto add = [&](const std::string& record, const cf::io::Prediction& prediction) {
     Json line = Json::parse(record);

@@ -19,7 +19,7 @@ inline Outcome Embed(cf::Context& ctx, const Flags& flags) {
   cf::io::TextEmbedder embedder(ctx, model, cf::io::DataOptionsOf(flags.job), flags.at_once,
                                 flags.job.length);
   LinesFile out(flags);
-  LoadForInference(model, flags);
+  LoadForInference(ctx, model, flags);
   const auto add = [&](const std::string& record, std::span<const float> vector) {
     Json line = Json::parse(record);
     Json& numbers = line["embedding"] = Json::array();

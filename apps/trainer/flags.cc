@@ -1,6 +1,7 @@
 // Every command and flag, with its help and its range.
 
 #include "flags.h"
+#include "matrix_libraries.h"
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -40,7 +41,8 @@ void AddType(CLI::App& app, const char* name, std::optional<Type>& type, const c
 
 void AddShared(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("For every command");
-  AddCount(app, "--threads", flags.context.threads, "Default: the cores that it may use", 0, 4096);
+  AddCount(app, "--threads", flags.context.threads, "Default: the physical cores that it may use",
+           0, 4096);
   app.add_option("--target", flags.context.target, "SIMD target; default: the best")
       ->transform(CLI::IsMember(cf::Targets(), CLI::ignore_case))
       ->type_name("");
@@ -52,6 +54,12 @@ void AddShared(CLI::App& app, Flags& flags) {
             std::map<std::string, cf::Bf16Method>{{"auto", cf::Bf16Method::kAuto},
                                                   {"dot", cf::Bf16Method::kDot},
                                                   {"widen", cf::Bf16Method::kWiden}});
+  std::vector<std::string> kernels = MatrixLibraryNames();
+  kernels.insert(kernels.begin(), "auto");
+  app.add_option("--kernel", flags.kernel,
+                 "For products; auto takes a library only for a matrix unit")
+      ->transform(CLI::IsMember(kernels, CLI::ignore_case))
+      ->type_name("");
   app.add_flag("--json", flags.json, "End the output with one line of JSON");
   app.add_option(std::string(kFileFlag), "More flags, as lines of name = value")->type_name("FILE");
 }
@@ -370,7 +378,7 @@ void CheckCombinations(const CLI::App& command, Flags& flags) {
 
 }  // namespace
 
-std::optional<int> ParseFlags(int argc, const char* const* argv, Flags& flags) {
+std::optional<int> ParseFlags(const std::vector<std::string>& words, Flags& flags) {
   CLI::App app("Trains and runs language models on a CPU.", "contraflow");
   app.set_version_flag("--version", "contraflow " CONTRAFLOW_VERSION);
   app.require_subcommand(0, 1);
@@ -395,11 +403,13 @@ std::optional<int> ParseFlags(int argc, const char* const* argv, Flags& flags) {
   add("merge", Command::kMerge, AddMerge, "Merge an adapter into its base model");
   add("export", Command::kExport, AddExport, "Write a model or an adapter as GGUF, for llama.cpp");
   add("bench", Command::kBench, AddBench, "Time whole steps on random tokens");
+  add("report", Command::kReport, nullptr,
+      "Measure this machine: its peaks, each kernel and a step");
   add("targets", Command::kTargets, nullptr, "List the SIMD targets that run here, best first");
 
   constexpr int kWrongCall = 2;
   try {
-    std::vector<std::string> arguments = WithFlagsOfFile({argv + std::min(argc, 1), argv + argc});
+    std::vector<std::string> arguments = WithFlagsOfFile(words);
     std::ranges::reverse(arguments);  // as CLI11 takes them
     app.parse(arguments);
     if (!app.get_subcommands().empty()) {

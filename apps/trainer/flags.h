@@ -27,6 +27,7 @@ enum class Command : uint8_t {
   kClassify,
   kEmbed,
   kBench,
+  kReport,
   kMerge,
   kExport,
   kTargets
@@ -48,6 +49,7 @@ struct Flags {
   Command command = Command::kTargets;
   bool json = false;
   cf::ContextOptions context;
+  std::string kernel = "auto";
   cf::io::JobOptions job;  // the other commands share train's flags where they have them
 
   std::optional<std::string> prompt;  // or the text to label or embed
@@ -68,7 +70,7 @@ struct Flags {
 };
 
 // Returns an exit status if the call was wrong or asked only for help.
-std::optional<int> ParseFlags(int argc, const char* const* argv, Flags& flags);
+std::optional<int> ParseFlags(const std::vector<std::string>& words, Flags& flags);
 
 }  // namespace cli
 

@@ -24,7 +24,7 @@ inline Outcome GenerateForPrompt(cf::Context& ctx, const Flags& flags) {
       flags.as_message
           ? writer.Ask(cf::io::ChatTemplate(writer.tokenizer, flags.job.chat), messages)
           : writer.tokenizer.EncodePrompt(*flags.prompt);
-  writer.Load(flags);
+  writer.Load(ctx, flags);
   const cf::io::Answer answer =
       writer.Write(ctx, prompt, !flags.json, flags.as_message ? "" : *flags.prompt);
   return {{{"text", answer.text}, {"prompt_ids", prompt}, {"output_ids", answer.ids}}};
@@ -46,8 +46,9 @@ inline Outcome GenerateForData(cf::Context& ctx, const Flags& flags) {
   const cf::io::Questions questions =
       cf::io::LoadQuestions(DataPaths(flags), writer.tokenizer, cf::io::DataOptionsOf(flags.job));
   Warn(questions.warnings);
-  writer.Load(flags, {.max_tokens = cf::io::TokensForAnswers(questions.list, writer.tokenizer),
-                      .temperature = 0});
+  writer.Load(
+      ctx, flags,
+      {.max_tokens = cf::io::TokensForAnswers(questions.list, writer.tokenizer), .temperature = 0});
   const std::vector<cf::io::Answer> answers =
       cf::io::AnswerAll(ctx, writer.model, writer.tokenizer, questions.list,
                         {writer.sampling, writer.stops, flags.at_once});

@@ -34,9 +34,9 @@ inline cf::Model<> OpenModel(const Flags& flags, const cf::io::LoadOptions& load
   return model;
 }
 
-inline void LoadForInference(cf::AnyModel& model, const Flags& flags) {
+inline void LoadForInference(cf::Context& ctx, cf::AnyModel& model, const Flags& flags) {
   cf::io::RequireRoomForWeights(model, flags.job.memory_limit);
-  cf::io::LoadWeights(model, flags.job.model, ForInference(flags));
+  cf::io::LoadWeights(ctx, model, flags.job.model, ForInference(flags));
 }
 
 inline std::vector<std::filesystem::path> DataPaths(const Flags& flags) {

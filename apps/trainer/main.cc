@@ -1,10 +1,6 @@
 // The `contraflow` command. It parses flags and prints; the library does everything else.
 // The commands are headers, so that the library is compiled once for all of them.
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
@@ -25,8 +21,11 @@
 #include "export.h"
 #include "flags.h"
 #include "generate.h"
+#include "machine.h"
 #include "merge.h"
 #include "outcome.h"
+#include "report.h"
+#include "system.h"
 #include "tokenize.h"
 #include "train.h"
 
@@ -37,24 +36,14 @@
 namespace cli {
 namespace {
 
-constexpr int kFailure = 1;
-
 Outcome ListTargets() {
   for (const std::string& name : cf::Targets()) std::puts(name.c_str());
   return {{{"targets", cf::Targets()}}};
 }
 
-void WarnIfInt8IsSlow(cf::Context& ctx, const Flags& flags) {
-  const bool fast = (StateOf(ctx).target & cf::detail::kInt8FastTargets) != 0;
-  if (flags.job.precision != cf::Precision::kInt8 || fast || !Leads(flags)) return;
-  Warn(cf::detail::Concat("the SIMD target ", ctx.target(),
-                          " has no int8 dot product, so on most such CPUs int8 is slower than "
-                          "--precision f32"));
-}
-
 Outcome Dispatch(const Flags& flags) {
-  cf::Context ctx(flags.context);
-  WarnIfInt8IsSlow(ctx, flags);
+  cf::Context ctx(ContextOptionsOf(flags));
+  if (Leads(flags)) WarnOfSlowArithmetic(ctx, flags);
   switch (flags.command) {
     case Command::kTrain:
       return Train(ctx, flags);
@@ -73,6 +62,8 @@ Outcome Dispatch(const Flags& flags) {
       return Generate(ctx, flags);
     case Command::kBench:
       return Bench(ctx, flags);
+    case Command::kReport:
+      return Report(ctx, flags);
     case Command::kMerge:
       return Merge(flags);
     case Command::kExport:
@@ -110,22 +101,6 @@ std::string LaunchedRanks() {
   if (ranks == nullptr && std::getenv("PMIX_RANK") != nullptr) ranks = std::getenv("SLURM_NTASKS");
   // NOLINTEND(concurrency-mt-unsafe)
   return ranks != nullptr ? ranks : "1";
-}
-
-// Otherwise the first files to be opened would get their numbers, and what is meant for the
-// terminal.
-void OccupyClosedStreams() {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(stream, F_GETFD) == -1 && open("/dev/null", O_RDWR) != stream) std::_Exit(kFailure);
-  }
-}
-
-// Reading a mapped file past its end raises this signal. Every output is safe from a kill.
-void ReportShrunkenFile(int /*signal*/) {
-  constexpr std::string_view kMessage =
-      "contraflow: the file of the frozen weights has shrunk or become unreadable during the run\n";
-  [[maybe_unused]] const auto written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
-  std::_Exit(kFailure);
 }
 
 #ifdef CONTRAFLOW_WITH_MPI
@@ -167,12 +142,9 @@ int RunOnRanks(const Flags& /*flags*/) {
 }  // namespace cli
 
 int main(int argc, char** argv) {
-  cli::OccupyClosedStreams();
+  cli::PrepareProcess();
   cli::Flags flags;
-  if (const std::optional<int> status = cli::ParseFlags(argc, argv, flags)) return *status;
-#ifdef SIGXFSZ
-  std::signal(SIGXFSZ, SIG_IGN);  // the failed write then reports which file grew too large
-#endif
-  std::signal(SIGBUS, cli::ReportShrunkenFile);
+  if (const std::optional<int> status = cli::ParseFlags(cli::Arguments(argc, argv), flags))
+    return *status;
   return cli::LaunchedRanks() != "1" ? cli::RunOnRanks(flags) : cli::Run(flags);
 }

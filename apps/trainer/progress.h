@@ -13,26 +13,10 @@
 #include <string>
 #include <string_view>
 
-// The standard library knows nothing of terminals.
-#if __has_include(<sys/ioctl.h>)
-#include <sys/ioctl.h>
-#include <unistd.h>
-#endif
-
 #include "contraflow/train/trainer.h"
+#include "system.h"
 
 namespace cli {
-
-// 0 unless the output is a terminal that can redraw a line.
-inline size_t TerminalColumns() {
-#ifdef TIOCGWINSZ
-  const char* kind = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe)
-  winsize size = {};
-  if (kind != nullptr && std::string_view(kind) == "dumb") return 0;
-  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0) return size.ws_col != 0 ? size.ws_col : 80;
-#endif
-  return 0;
-}
 
 inline std::string Duration(double seconds) {
   const auto whole = static_cast<uint64_t>(std::min(seconds + 0.5, 1e12));

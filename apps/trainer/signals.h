@@ -3,15 +3,17 @@
 #ifndef CONTRAFLOW_APPS_TRAINER_SIGNALS_H_
 #define CONTRAFLOW_APPS_TRAINER_SIGNALS_H_
 
-#include <unistd.h>
-
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <ctime>
 #include <string_view>
+#include <thread>
 
 #include "contraflow/io/training_job.h"
+#include "system.h"
 
 namespace cli {
 
@@ -19,6 +21,10 @@ class StopOnSignal {
  public:
   explicit StopOnSignal(contraflow::io::TrainingJob& job) {
     job_ = &job;
+#ifdef _WIN32
+    std::signal(SIGINT, Handle);
+    std::signal(SIGBREAK, Handle);
+#else
     struct sigaction action = {};
     action.sa_handler = Handle;
     action.sa_flags = SA_RESTART | SA_NODEFER;
@@ -27,7 +33,8 @@ class StopOnSignal {
     struct sigaction before = {};
     sigaction(SIGHUP, nullptr, &before);
     if (before.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // unless under nohup
-    std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `| tee`, which must not cost the save
+    std::signal(SIGPIPE, SIG_IGN);                                          // Ctrl-C also ends a `| tee`, which must not cost the save
+#endif
   }
   ~StopOnSignal() { job_ = nullptr; }
   StopOnSignal(const StopOnSignal&) = delete;
@@ -37,22 +44,20 @@ class StopOnSignal {
   static int ExitStatus() { return 128 + (first_signal_ != 0 ? first_signal_.load() : SIGTERM); }
 
  private:
-  static void Say(std::string_view text) {
-    [[maybe_unused]] const auto written = write(STDERR_FILENO, text.data(), text.size());
-  }
-
   static void Handle(int number) {
+#ifdef _WIN32
+    std::signal(number, Handle);  // it was reset for this call
+#endif
     if (number == SIGINT && announced_) {
       Say("\ncontraflow: ended without saving\n");
-      _exit(128 + SIGINT);
+      std::_Exit(128 + SIGINT);
     }
     int none = 0;
     if (!first_signal_.compare_exchange_strong(none, number)) return;
     const int error = errno;
     if (contraflow::io::TrainingJob* job = job_) job->RequestStop();
     // `timeout` and other wrappers send one signal twice, which is no second Ctrl-C.
-    for (timespec pause = {0, 20'000'000}; nanosleep(&pause, &pause) != 0;) {
-    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
     announced_ = true;
     Say("\ncontraflow: finishing this step, then saving; Ctrl-C again ends at once\n");
     errno = error;

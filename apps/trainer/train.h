@@ -14,6 +14,7 @@
 #include "contraflow/io/printable.h"
 #include "contraflow/io/training_job.h"
 #include "loading.h"
+#include "machine.h"
 #include "outcome.h"
 #include "progress.h"
 #include "signals.h"
@@ -44,8 +45,7 @@ inline void PrintPlan(const cf::Context& ctx, const cf::io::JobOptions& job,
   std::printf("run      %" PRIu64 " step%s of %zu x %zu tokens (%.3g epochs), learning rate %g\n",
               plan.steps, plan.steps == 1 ? "" : "s", job.batch * job.accumulate * ranks,
               plan.length, plan.epochs, static_cast<double>(plan.learning_rate));
-  std::printf("machine  %s, threads %zu, ranks %zu\n", std::string(ctx.target()).c_str(),
-              ctx.threads(), ranks);
+  std::printf("machine  %s, ranks %zu\n", MachineText(ctx).c_str(), ranks);
   std::printf("memory   %s\n", cf::io::Describe(plan.memory).c_str());
   std::fflush(stdout);
   WarnOfLostExamples(plan.examples_cut, plan.examples_skipped, plan.length);

@@ -52,10 +52,10 @@ struct Writer {
                                         cf::io::DataOptionsOf(flags.job).tokenizer)),
         stops(flags.sampling.stops) {}
 
-  void Load(const Flags& flags, const cf::SamplingOptions& defaults = {}) {
+  void Load(cf::Context& ctx, const Flags& flags, const cf::SamplingOptions& defaults = {}) {
     sampling = ChooseSampling(flags, defaults);
     sampling.end_tokens.assign(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end());
-    LoadForInference(model, flags);
+    LoadForInference(ctx, model, flags);
   }
 
   std::vector<cf::Token> Ask(const cf::io::ChatTemplate& chat,

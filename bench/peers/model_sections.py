@@ -139,6 +139,27 @@ def stock(lab: Lab) -> Report:
     return Report(table(header, ([label, *cells] for label, cells in rows.items())), note)
 
 
+def kernels(lab: Lab) -> Report:
+    """Needs a build that has found both libraries."""
+    rows = []
+    for precision in ("f32", "bf16"):
+        jobs = {f"`{name}`": job for name, job in step_jobs(lab, precision).items()}
+        jobs = {
+            name: jobs[name]
+            for name in ("`gemma-nano`", "`gemma-small`", "`smollm2-135m`")
+            if name in jobs
+        }
+        jobs[f"`{LORA_WORKLOAD}` with LoRA"] = lora_job(lab, precision)
+        for label, job in jobs.items():
+            entries = {k: (lab.ours(), f"{job},kernel={k}") for k in ("own", "onednn", "cblas")}
+            own, *others = lab.time(entries, ROUNDS, 0.1).values()
+            lab.close_workers()
+            rows.append(
+                [f"{label}, {precision}", *(ratio(r.seconds / own.seconds) for r in others)]
+            )
+    return Report(table(["A step's time over that on our own kernels", "oneDNN", "OpenBLAS"], rows))
+
+
 def command_bench(lab: Lab, model: Path, *flags: str) -> str:
     command = [str(lab.programs / "contraflow"), "bench", "--model", str(model), "--batch", "1"]
     return subprocess.check_output([*command, "--seq", "512", *flags], text=True)
@@ -223,13 +244,14 @@ def threads(lab: Lab) -> Report:
 
 def balance(lab: Lab) -> Report:
     ours, rows = lab.ours(), []
-    for workers in (8, 32, 64):
+    for workers in (2, 8, 32, 64):
         job = f"{lab.model_job('Balance', 'smollm2-135m', '4x512')},workers={workers}"
         figures = lab.time({"ours": (ours, job)}, rounds=2)["ours"].figures
         makespan = figures["makespan_s"]
         idle, stage = max((s, key.split(" ")[1]) for key, s in figures.items() if "idle_s" in key)
         rows.append([
             workers,
+            f"{figures['work_s']:.3g}",
             f"{makespan:.3g}",
             share(figures["work_s"] / workers / makespan),
             f"{figures['serial_s'] / makespan:.1%}",
@@ -240,7 +262,14 @@ def balance(lab: Lab) -> Report:
         "each task is timed (the least of three runs), and the tasks are dealt out in order. "
         "Serial sections count; memory bandwidth and the cost of waking workers do not."
     )
-    header = ["Workers", "Makespan (s)", "Balance", "Serial share", "Most idle stage"]
+    header = [
+        "Workers",
+        "All work (s)",
+        "Makespan (s)",
+        "Balance",
+        "Serial share",
+        "Most idle stage",
+    ]
     return Report(table(header, rows), note)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import statistics
 import subprocess
 from collections import defaultdict
 
@@ -47,7 +48,7 @@ def matmul(lab: Lab, precision: str) -> Report:
     peers = {"oneDNN matmul": (onednn, "")}
     if precision == "f32":
         peers |= {"oneDNN sgemm": (onednn, ",sgemm"), "OpenBLAS": (lab.blas("openblas"), "")}
-    rows = []
+    rows, speeds = [], []
     cells: dict[str, dict[str, str]] = defaultdict(dict)
     for shape, product in itertools.product(MATMULS[:2] if lab.smoke else MATMULS, PRODUCTS):
         job = f"{PRODUCTS[product].format(shape)},{precision}"
@@ -55,7 +56,8 @@ def matmul(lab: Lab, precision: str) -> Report:
         entries |= {label: (worker, job + option) for label, (worker, option) in peers.items()}
         mine, peak, *theirs = lab.time(entries).values()
         rates = [f"{mine.gflops * mine.seconds / r.seconds:.0f}" for r in (mine, *theirs)]
-        speed = ratio(min(result.seconds for result in theirs) / mine.seconds)
+        speeds.append(min(result.seconds for result in theirs) / mine.seconds)
+        speed = ratio(speeds[-1])
         of_peak = share(mine.gflops / peak.gflops)
         rows.append([f"{spaced(shape)}, {product}", *rates, speed, of_peak])
         cells[spaced(shape)][product] = f"{rates[0]}, {speed}, {of_peak}"
@@ -64,7 +66,8 @@ def matmul(lab: Lab, precision: str) -> Report:
         "GFLOP/s, packing included; the cost of calling the peers from Python is taken off. Speed "
         "is against the fastest peer."
     )
-    return Report(table(header, rows), note, summary=grid(header[0], cells))
+    mean = f"\n\nThe geometric mean of the speeds is {ratio(statistics.geometric_mean(speeds))}."
+    return Report(table(header, rows) + mean, note, summary=grid(header[0], cells) + mean)
 
 
 def avx2(lab: Lab) -> Report:
@@ -102,6 +105,20 @@ def attention(lab: Lab) -> Report:
         "and repeated KV heads."
     )
     return Report(table(header, rows), note, summary=grid("Length x heads x KV heads", cells))
+
+
+def cached_attention(lab: Lab) -> Report:
+    ours, rows = lab.ours(), []
+    for heads, kv_heads, size in ((9, 3, 64), (4, 1, 256), (16, 8, 128), (32, 8, 128)):
+        cells = []
+        for layers in (16, 1):
+            job = f"CachedAttention/4000x{heads}x{kv_heads}x{size},layers={layers}"
+            loop = f"PlainLoop/{4000 * layers}x{2 * kv_heads * size},reads=1"
+            mine, plain = lab.time({"ours": (ours, job), "loop": (ours, loop)}, 9, 0.01).values()
+            cells.append(f"{mine.gbytes:.1f}, {share(mine.gbytes / plain.gbytes)}")
+        rows.append([f"{heads} x {kv_heads} x {size}", *cells])
+    note = "GB/s for one query on 4,000 keys in f32, and that as a share of a plain loop's rate."
+    return Report(table(["Heads x KV heads x head size", "16 layers", "1 layer"], rows), note)
 
 
 def attention_memory(lab: Lab) -> Report:

@@ -1,7 +1,9 @@
 // A program of its own, because it replaces operator new.
 
 #include <gtest/gtest.h>
+#ifdef __linux__
 #include <sys/resource.h>
+#endif
 
 #include <cstddef>
 
@@ -30,6 +32,7 @@ TEST(Allocation, OpsAllocateOnlyTheScratchThatWasPlanned) {
   for (const size_t threads : {1u, 3u}) ForEachTarget(check, {.threads = threads});
 }
 
+#ifdef __linux__
 // It is in this program because sanitizers do not run under such a limit.
 TEST(Allocation, ThreadsThatTheSystemRefusesAreAnError) {
   rlimit usual = {};
@@ -40,6 +43,7 @@ TEST(Allocation, ThreadsThatTheSystemRefusesAreAnError) {
   EXPECT_EQ(Context({.threads = 2}).threads(), 2u);
   EXPECT_EQ(setrlimit(RLIMIT_AS, &usual), 0);
 }
+#endif
 
 TEST(Allocation, ScratchThatWasRefusedIsNotAskedForAgain) {
   Context ctx({.threads = 2});

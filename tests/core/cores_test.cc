@@ -1,7 +1,6 @@
 #include "contraflow/core/cores.h"
 
 #include <gtest/gtest.h>
-#include <sched.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -51,6 +50,8 @@ TEST(Cores, RanksSplitOnlyThoseThatTheyShare) {
   EXPECT_EQ(SharesOf(std::vector(3, BoundTo(0, 2))), Shares(3, 1));
 }
 
+#ifdef __linux__
+
 // A machine of 64 cores whose /proc and /sys are ordinary files.
 class CpuQuotaTest : public ::testing::Test {
  protected:
@@ -70,6 +71,7 @@ class CpuQuotaTest : public ::testing::Test {
     Write("sys/fs/cgroup/cpu/" + group + "/cpu.cfs_period_us", "50000");
   }
 
+  std::string root() const { return root_.string(); }
   CpuAllowance In(const std::string& groups) const {
     Write("proc/self/cgroup", groups);
     return {CoreRange(0, 64), detail::CpuQuotas(root_.string())};
@@ -126,8 +128,24 @@ TEST_F(CpuQuotaTest, RanksSplitOnlyTheQuotasThatTheyShare) {
   EXPECT_EQ(SharesOf({In("0::/job/a"), In("0::/job/a"), In("0::/job/b")}), (Shares{3, 3, 4}));
 }
 
+TEST_F(CpuQuotaTest, TheThreadsOfOneCoreCountOnce) {
+  // Two cores of two threads, numbered in both usual ways, and one core of one thread.
+  const char* siblings[] = {"0-1", "0-1", "2,4", "3", "2,4"};
+  for (size_t i = 0; i < 5; ++i)
+    Write(detail::Concat("sys/devices/system/cpu/cpu", i, "/topology/thread_siblings_list"),
+          siblings[i]);
+  const auto physical = [&](uint64_t first, size_t count) {
+    return detail::Physical(BoundTo(first, count), root());
+  };
+  EXPECT_EQ(physical(0, 5).Whole(), 3u);
+  EXPECT_EQ(physical(0, 2).Whole(), 1u);
+  EXPECT_EQ(physical(1, 2).Whole(), 2u);
+  EXPECT_EQ(physical(4, 3).Whole(), 3u) << "cores without a topology count as they are";
+  EXPECT_EQ(SharesOf({physical(0, 5), physical(0, 2)}), (Shares{2, 1}));
+}
+
 TEST(Cores, AContextTakesAllThatAreAllowedUnlessTold) {
-  EXPECT_EQ(Context().threads(), CpuAllowance().Whole());
+  EXPECT_EQ(Context().threads(), detail::Physical({}).Whole());
   cpu_set_t all, one;
   ASSERT_EQ(sched_getaffinity(0, sizeof all, &all), 0);
   CPU_ZERO(&one);
@@ -137,6 +155,8 @@ TEST(Cores, AContextTakesAllThatAreAllowedUnlessTold) {
   EXPECT_EQ(Context({.threads = 3}).threads(), 3u);
   EXPECT_EQ(sched_setaffinity(0, sizeof all, &all), 0);
 }
+
+#endif  // __linux__
 
 }  // namespace
 }  // namespace contraflow::test

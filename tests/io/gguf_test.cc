@@ -112,7 +112,7 @@ TEST_F(GgufTest, BlocksAreMappedUnlessTheirRowsMoveAndGiveTheBitsOfTheirValues) 
     Model<> blocks = io::LoadModel(file(), options);
     options.frozen.type = ElementType::kF32;
     Model<> wide = io::LoadModel(file(), options);
-    EXPECT_TRUE(blocks.parameters().at(kUp).borrowed());
+    EXPECT_EQ(blocks.parameters().at(kUp).borrowed(), detail::kMapsFiles);
     EXPECT_FALSE(blocks.parameters().at(kQuery).borrowed());
     EXPECT_EQ(blocks.parameters().at(kQuery).bytes(), 32 * 18);
     EXPECT_FALSE(wide.parameters().at(kUp).quantized());

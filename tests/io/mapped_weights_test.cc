@@ -51,6 +51,45 @@ class MappedWeightsTest : public text_test::FolderTest {
   }
 };
 
+TEST_F(MappedWeightsTest, WorkersLoadWhatOneThreadDoes) {
+  Config config = test::SmallFamilies().at("llama");
+  config.layers = 1;
+  config.hidden = 64;
+  config.vocabulary = 40000;  // which is read in several parts
+  const fs::path wide = folder() / "wide";
+  io::SaveModel(Model<>(config), wide, {.type = ElementType::kBF16});
+  Context ctx({.threads = 3});
+  for (const auto type : {WeightType(ElementType::kF32), WeightType(ElementType::kBF16),
+                          WeightType(BlockType::kQ8_0)}) {
+    io::LoadOptions options = {.model = {.lora = {600}}, .frozen = {.type = type, .mapped = false}};
+    const Model<> alone = io::LoadModel(wide, options);
+    options.model.weights = InitialWeights::kDeferred;
+    Model<> shared = io::LoadModel(wide, options);
+    io::LoadWeights(ctx, shared, wide, options);
+    for (const Parameter& parameter : alone.parameters()) {
+      EXPECT_TRUE(std::ranges::equal(
+          detail::ParameterAccess::bytes(parameter),
+          detail::ParameterAccess::bytes(shared.parameters().at(parameter.name()))))
+          << parameter.name();
+    }
+    EXPECT_NEAR(shared.parameters()[0].weights().Get(39999, 63),
+                Model<>(config).parameters()[0].weights().Get(39999, 63), 1e-3);
+  }
+}
+
+TEST_F(MappedWeightsTest, AWorkersRefusalReachesTheCaller) {
+  Model<> model = io::LoadModel(folder());
+  model.parameters().at(kUp).value().Set(1600, 1, 1e6f);
+  io::SaveModel(model, folder() / "large");
+  const io::LoadOptions options = {.model = {.weights = InitialWeights::kDeferred},
+                                   .freeze = {"*"},
+                                   .frozen = {.type = ElementType::kF16}};
+  Model<> narrow = io::LoadModel(folder() / "large", options);
+  Context ctx({.threads = 3});
+  ExpectError([&] { io::LoadWeights(ctx, narrow, folder() / "large", options); },
+              "too large for f16");
+}
+
 size_t Roundings(const Profile& profile) {
   size_t calls = 0;
   for (const Profile::Entry& entry : profile.entries())
@@ -59,6 +98,7 @@ size_t Roundings(const Profile& profile) {
 }
 
 TEST_F(MappedWeightsTest, OnlyFrozenMatricesThatAreUsedAsStoredAreMapped) {
+  if (!detail::kMapsFiles) GTEST_SKIP();
   const auto is_mapped = [&](const char* name, io::LoadOptions options) {
     options.frozen.mapped = options.frozen.mapped.value_or(true);
     return io::LoadModel(folder(), options).parameters().at(name).borrowed();
@@ -81,6 +121,7 @@ TEST_F(MappedWeightsTest, AProgramOfTheFirstReleaseKeepsItsViewsAndMayRewriteThe
 }
 
 TEST_F(MappedWeightsTest, LoadingAgainRecoversFromAWrite) {
+  if (!detail::kMapsFiles) GTEST_SKIP();
   Context ctx;
   Model<> model = io::LoadModel(folder(), {.freeze = {"*"}, .frozen = {.mapped = true}});
   const double loss = model.Evaluate(ctx, BatchOf()).sum;
@@ -108,6 +149,7 @@ TEST_F(MappedWeightsTest, WhatOneTargetKeptServesTheOthers) {
 }
 
 TEST_F(MappedWeightsTest, TrainingRoundsEachMatrixOnceForYAndOnceForDx) {
+  if (!detail::kMapsFiles) GTEST_SKIP();
   Context ctx;
   Profile profile;
   ctx.set_profile(&profile);
@@ -140,6 +182,7 @@ TEST_F(MappedWeightsTest, TheFileMayBeReplacedOrDeleted) {
 }
 
 TEST_F(MappedWeightsTest, WritingIntoTheFileIsNoticedAndTheAdapterCanStillBeSaved) {
+  if (!detail::kMapsFiles) GTEST_SKIP();
   Context ctx;
   Model<> model = Adapted();
   model.LossAndGradient(ctx, BatchOf());

@@ -3,7 +3,9 @@
 #include "contraflow/io/safetensors.h"
 
 #include <gtest/gtest.h>
+#ifndef _WIN32
 #include <sys/resource.h>
+#endif
 
 #include <csignal>
 #include <cstddef>
@@ -133,6 +135,8 @@ TEST_F(SafetensorsTest, RefusesDamagedFiles) {
                 "overlaps another");
 }
 
+#ifndef _WIN32
+
 // While it lives, no file can grow past `bytes`, as on a full disk.
 class FullDisk {
  public:
@@ -172,6 +176,8 @@ TEST_F(SafetensorsTest, AFullDiskLeavesEveryOldFileWhole) {
     }
   }
 }
+
+#endif  // _WIN32
 
 TEST_F(SafetensorsTest, ReplacesWhatAKilledWriterLeft) {
   Write(".x.safetensors.partial", "half");

@@ -149,6 +149,27 @@ TEST(Attention, FewQueriesAndManyKeys) {
 }
 
 // A tile holds up to 128 queries and 96 keys.
+TEST(Attention, LoneQueries) {
+  for (const size_t keys : {2u, 17u, 128u, 129u, 391u})
+    ExpectCorrect(AttentionCase(
+        {.queries = 1, .keys = keys, .heads = 6, .kv_heads = 3, .size = 19, .value_size = 33}));
+  ExpectCorrect(AttentionCase({.queries = 1,
+                               .keys = 300,
+                               .heads = 2,
+                               .kv_heads = 1,
+                               .size = 64,
+                               .window = 131,
+                               .softcap = 1.5f}));
+  // Beside a sequence of several queries, one with a single key, and padding.
+  ExpectCorrect(AttentionCase({.queries = 8,
+                               .keys = 320,
+                               .heads = 4,
+                               .kv_heads = 2,
+                               .segments = {{0, 1}, {1, 3}, {5, 1}, {6, 1}},
+                               .key_segments = {{0, 150}, {153, 9}, {170, 1}, {180, 139}}}));
+  ExpectPromises(AttentionCase({.queries = 1, .keys = 131, .heads = 2, .size = 3}));
+}
+
 TEST(Attention, LongerThanATileAndAWindow) {
   ExpectCorrect(AttentionCase({.queries = 271, .heads = 2, .kv_heads = 1, .window = 37}));
   ExpectCorrect(AttentionCase({.queries = 259, .causal = false, .window = 29, .softcap = 3}));

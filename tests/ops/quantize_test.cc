@@ -53,14 +53,15 @@ void ExpectProductsOfBlocks(size_t rows, size_t in, size_t out) {
   ForEachQuantized(out, in, [&](const QuantizedView& w, const Matrix<float>& values) {
     ForEachRig([&](Rig& rig) {
       rig.Choose(Bf16Method::kDot);
+      Context& alone = TestsALibrary() ? rig.shuffled : rig.alone;
       for (const Precision precision : {Precision::kF32, Precision::kBF16, Precision::kInt8}) {
-        MatMul(rig.alone, values, x, expected_y, precision);
-        MatMulVJP(rig.alone, values, x, dy, kSkip, Overwrite(expected_dx), precision);
+        MatMul(alone, values, x, expected_y, precision);
+        MatMulVJP(alone, values, x, dy, kSkip, Overwrite(expected_dx), precision);
         MatMul(rig.shuffled, w, x, y, precision);
         MatMulVJP(rig.shuffled, w, x, dy, kSkip, Overwrite(dx), precision);
         EXPECT_TRUE(rows <= 3 ? Near(y, expected_y) : SameBits(y, expected_y));
         EXPECT_TRUE(SameBits(dx, expected_dx));
-        MatMul(rig.alone, w, x, expected_y, precision);
+        MatMul(alone, w, x, expected_y, precision);
         EXPECT_TRUE(SameBits(y, expected_y));
       }
     });

@@ -3,7 +3,7 @@
 # change, so it declares all in `detail`; kernels-inl.h is its one public header.
 
 cmake_minimum_required(VERSION 3.25)
-set(order core simd ops layers autodiff model train contraflow tape io testing)
+set(order core simd ops layers autodiff model train contraflow tape io testing onednn cblas)
 
 # "io/json.h" and "io.h" both belong to io.
 function(part_of path result)
@@ -39,6 +39,8 @@ foreach(file IN LISTS files)
       set(fault "only simd names SIMD ops")
     elseif(header MATCHES "^(nlohmann|pcre2|utf8proc|zlib)" AND NOT part STREQUAL "io")
       set(fault "only io may need more than Highway")
+    elseif(header MATCHES "^(oneapi|omp[.]|cblas|Accelerate)" AND NOT part MATCHES "^(onednn|cblas)$")
+      set(fault "matrix libraries are opt-in")
     elseif(header STREQUAL "mpi.h" AND NOT file STREQUAL "train/mpi.h")
       set(fault "MPI is opt-in")
     endif()

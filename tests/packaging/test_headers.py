@@ -1,7 +1,7 @@
 """Every header compiles alone, and those of simd declare nothing public."""
 
 import pytest
-from toolchain import CHECKOUT, Toolchain, attempt, run
+from toolchain import CHECKOUT, MATRIX_LIBRARIES, Toolchain, attempt, run
 
 INCLUDE = CHECKOUT / "include"
 ENTRY_POINTS = {"contraflow.h", "tape.h", "io.h", "testing.h", "mpi.h"}
@@ -19,7 +19,7 @@ def headers():
 def test_compiles_alone(prefix, tmp_path, header):
     source = tmp_path / "alone.cc"
     source.write_text(f'#include "{header}"\n')
-    flags = []
+    flags = [f"-isystem{MATRIX_LIBRARIES}/include"]
     if header.endswith("/mpi.h"):
         folders = run("mpicxx", "--showme:incdirs").split()
         flags = ["-DOMPI_SKIP_MPICXX", *(f"-isystem{folder}" for folder in folders)]

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from toolchain import CHECKOUT, Toolchain, run
+from toolchain import CHECKOUT, MATRIX_LIBRARIES, Toolchain, run
 
 SAMPLE = re.compile(r"^```cpp\n(.*?)^```|<!-- cpp:(.*?)-->", re.DOTALL | re.MULTILINE)
 WHOLE_FILE = re.compile(r"int main\(|HWY_TARGET_INCLUDE")
@@ -38,15 +38,28 @@ def source_files(page):
     if definitions or statements:
         nested = "".join(f"{{{code}" for code in statements) + "}" * len(statements)
         body = f"void Samples(cf::Context& ctx) {{{nested}}}"
-        yield "\n".join([GIVEN, *includes, *definitions, body])
+        yield "\n".join(['#include "given.h"', *includes, *definitions, body])
+
+
+def check_syntax(prefix, *arguments):
+    toolchain = Toolchain.using(prefix, "contraflow-precompiled", "contraflow-io")
+    mpi = [f"-I{folder}" for folder in run("mpicxx", "--showme:incdirs").split()]
+    toolchain.compile("-w", *mpi, f"-I{MATRIX_LIBRARIES}/include", *arguments)
+
+
+@pytest.fixture(scope="module")
+def given(prefix, tmp_path_factory):
+    """The folder of a precompiled header, since parsing it takes longer than any sample."""
+    folder = tmp_path_factory.mktemp("given")
+    (folder / "given.h").write_text(GIVEN)
+    check_syntax(prefix, "-x", "c++-header", folder / "given.h")
+    return folder
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if SAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
-def test_samples_compile(prefix, tmp_path, page):
-    toolchain = Toolchain.using(prefix, "contraflow-precompiled", "contraflow-io")
-    mpi = [f"-I{folder}" for folder in run("mpicxx", "--showme:incdirs").split()]
+def test_samples_compile(prefix, given, tmp_path, page):
     for code in source_files(page):
         (tmp_path / "sample.cc").write_text(code)
-        toolchain.compile("-fsyntax-only", "-w", f"-I{tmp_path}", *mpi, tmp_path / "sample.cc")
+        check_syntax(prefix, "-fsyntax-only", f"-I{given}", f"-I{tmp_path}", tmp_path / "sample.cc")

@@ -9,6 +9,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 CONSUMER = PROGRAMS.parent / "consumer"
+MATRIX_LIBRARIES = CHECKOUT / "build/ci/matrix-libraries"  # where .ci/run puts them
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror")
 
 

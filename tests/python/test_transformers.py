@@ -71,6 +71,14 @@ def test_packed_gradients_equal_separate_runs_on_every_target(family, small, dat
 
 
 @every_family
+def test_gradients_on_each_matrix_library(family, small, data, tmp_path):
+    folder, expected = small(family)
+    for kernel in ("onednn", "cblas"):
+        ours = our_loss_and_gradients(folder, data, tmp_path, *SHAPE, "--kernel", kernel)
+        assert_close(ours, expected, 1e-4)
+
+
+@every_family
 def test_gradients_add_up_over_batches_with_recomputation(family, small, data, tmp_path):
     folder, expected = small(family)
     ours = our_loss_and_gradients(folder, data, tmp_path, "--batch", 1, "--seq", 160, "--recompute")

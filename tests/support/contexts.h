@@ -14,6 +14,7 @@
 
 #include "contraflow/core/context.h"
 #include "contraflow/core/random.h"
+#include "tests/support/tested_library.h"
 
 namespace contraflow::test {
 
@@ -40,12 +41,18 @@ class ShufflingExecutor final : public Executor {
   size_t regions_ = 0;
 };
 
+// A matrix library multiplies alike on all of them, so it gets only the best.
+inline std::vector<std::string> TestedTargets() {
+  return TestsALibrary() ? std::vector{Targets()[0]} : Targets();
+}
+
 // Calls `check` with a context for each target. Failures name the target.
 inline void ForEachTarget(const std::function<void(Context&)>& check,
                           ContextOptions options = {.threads = 1}) {
-  for (const std::string& target : Targets()) {
+  for (const std::string& target : TestedTargets()) {
     SCOPED_TRACE("on " + target);
     options.target = target;
+    options.matrix_library = TestedLibrary();
     Context ctx(options);
     check(ctx);
   }

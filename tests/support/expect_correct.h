@@ -30,10 +30,15 @@ struct Rig {
   }
 
   explicit Rig(const std::string& target)
-      : alone({.threads = 1, .target = target}),
-        shuffled({.target = target, .executor = &shuffler}),
-        two({.target = target, .executor = Threads(2)}),
-        five({.target = target, .executor = Threads(5)}) {}
+      : alone(Options(target, nullptr)),
+        shuffled(Options(target, &shuffler)),
+        two(Options(target, Threads(2))),
+        five(Options(target, Threads(5))) {}
+
+  static ContextOptions Options(const std::string& target, Executor* executor) {
+    return {
+        .threads = 1, .target = target, .executor = executor, .matrix_library = TestedLibrary()};
+  }
 
   void Choose(Bf16Method method) {
     for (Context* ctx : {&alone, &shuffled, &two, &five}) {
@@ -45,6 +50,14 @@ struct Rig {
   // Runs on one thread, and on others to see that they give the same bits.
   Results RunAtEachThreadCount(Trial& trial) {
     const Results results = trial.Run(alone);
+    if (TestsALibrary()) {
+      // A library keeps its bits only among as many workers.
+      ShufflingExecutor other(5);
+      Context ctx(Options(std::string(five.target()), &other));
+      const Results on_five = trial.Run(five);
+      ExpectSameBits(trial.Run(ctx), on_five, "on 5 workers in another order");
+      return on_five;
+    }
     const size_t regions = shuffler.regions();
     ExpectSameBits(trial.Run(shuffled), results, "with shuffled tasks");
     if (shuffler.regions() != regions) {
@@ -60,7 +73,7 @@ struct Rig {
 
 inline void ForEachRig(const std::function<void(Rig&)>& check) {
   static std::map<std::string, Rig> rigs;
-  for (const std::string& target : Targets()) {
+  for (const std::string& target : TestedTargets()) {
     SCOPED_TRACE("on " + target);
     Rig& rig = rigs.try_emplace(target, target).first->second;
     rig.Choose(Bf16Method::kAuto);
@@ -203,7 +216,11 @@ inline void ExpectCorrectInNarrowTypes(const OpCase& op, Dice& dice) {
       ExpectAgreement(op, from_bf16, from_bf16.Run(rig.alone), results);
       const Results narrow = all_bf16.Run(rig.alone);
       ExpectAgreement(op, all_bf16, narrow, results);
-      ExpectSameBits(all_bf16.Run(rig.shuffled), narrow, "in bf16 with shuffled tasks");
+      if (TestsALibrary()) {
+        ExpectAgreement(op, all_bf16, all_bf16.Run(rig.shuffled), results);
+      } else {
+        ExpectSameBits(all_bf16.Run(rig.shuffled), narrow, "in bf16 with shuffled tasks");
+      }
       SCOPED_TRACE("with mixed types");
       ExpectAgreement(op, mixed, mixed.Run(rig.alone), results);
       // Only products have a method.

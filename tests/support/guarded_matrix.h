@@ -4,7 +4,13 @@
 #ifndef CONTRAFLOW_TESTS_SUPPORT_GUARDED_MATRIX_H_
 #define CONTRAFLOW_TESTS_SUPPORT_GUARDED_MATRIX_H_
 
+#ifdef _WIN32
+// <windows.h> would bring its macros along.
+extern "C" __declspec(dllimport) void* __stdcall VirtualAlloc(void*, unsigned long long,
+                                                              unsigned long, unsigned long);
+#else
 #include <sys/mman.h>
+#endif
 
 #include <algorithm>
 #include <cstddef>
@@ -68,10 +74,18 @@ class GuardedMatrix {
       SpareRegions().pop_back();
       return end;
     }
+#ifdef _WIN32
+    constexpr unsigned long kCommit = 0x1000, kReserve = 0x2000, kNoAccess = 1, kReadWrite = 4;
+    void* region = VirtualAlloc(nullptr, kRegion + kLargestPage, kReserve, kNoAccess);
+    detail::Require(
+        region != nullptr && VirtualAlloc(region, kRegion, kCommit, kReadWrite) != nullptr,
+        "GuardedMatrix: cannot map memory");
+#else
     void* region =
         mmap(nullptr, kRegion + kLargestPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     detail::Require(region != MAP_FAILED && mprotect(region, kRegion, PROT_READ | PROT_WRITE) == 0,
                     "GuardedMatrix: cannot map memory");
+#endif
     return static_cast<std::byte*>(region) + kRegion;
   }
 

@@ -40,7 +40,7 @@ TEST_F(MpiTest, CoresAreSplitAmongTheRanksThatShareThem) {
   CPU_ZERO(&all);
   for (size_t core = 0; core < CPU_SETSIZE; ++core) CPU_SET(core, &all);
   ASSERT_EQ(sched_setaffinity(0, sizeof all, &all), 0);
-  const size_t whole = detail::CpuAllowance().Whole();
+  const size_t whole = detail::Physical({}).Whole();
   EXPECT_EQ(MpiCommunicator(MPI_COMM_SELF).cores(), whole);
   EXPECT_EQ(MpiCommunicator().cores(), std::max<size_t>(whole / 2, 1));
 }

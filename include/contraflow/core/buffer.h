@@ -17,6 +17,7 @@
 namespace contraflow::detail {
 
 inline constexpr size_t kCacheLine = 64;
+inline constexpr size_t kHugePage = size_t{2} << 20;
 inline constexpr size_t kFloatsPerLine = kCacheLine / sizeof(float);
 
 constexpr size_t DivideUp(size_t n, size_t divisor) { return (n + divisor - 1) / divisor; }
@@ -75,8 +76,6 @@ class Buffer {
   }
 
  private:
-  static constexpr size_t kHugePage = size_t{2} << 20;
-
   std::align_val_t alignment() const {
     return std::align_val_t{size_ >= kHugePage ? kHugePage : kCacheLine};
   }

@@ -12,13 +12,16 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "contraflow/core/arena.h"
 #include "contraflow/core/buffer.h"
 #include "contraflow/core/cores.h"
+#include "contraflow/core/cpu_features.h"
 #include "contraflow/core/epoch.h"
 #include "contraflow/core/executor.h"
 #include "contraflow/core/float_mode.h"
+#include "contraflow/core/matrix_library.h"
 #include "contraflow/core/product_precision.h"
 #include "contraflow/core/profile.h"
 #include "contraflow/core/targets.h"
@@ -34,10 +37,11 @@ enum class Bf16Method : uint8_t {
 };
 
 struct ContextOptions {
-  size_t threads = 0;            // 0: the cores that the affinity mask and CPU quota allow
+  size_t threads = 0;            // 0: the physical cores that this process may use
   std::string target = {};       // one of Targets(); empty: the best
   Executor* executor = nullptr;  // the host's threads instead of ours; must outlive the context
   Bf16Method bf16_method = Bf16Method::kAuto;
+  MatrixLibrary matrix_library = {};  // for products in f32 and bf16; default: our own kernels
 };
 
 namespace detail {
@@ -74,9 +78,14 @@ struct ContextState {
     return worker_memory.data() + worker * scratch.per_worker;
   }
 
+  Executor* executor = nullptr;
   int64_t target = 0;
   Bf16Method bf16_method = Bf16Method::kAuto;
   std::array<ProductKernelChoice, kProductPrecisions> product_kernels;
+  bool avx_vnni = false;
+  size_t cache_bytes = 0;  // of the second level; 0: unknown
+  LibraryFacts library;
+  std::vector<std::unique_ptr<GemmWorker>> gemm_workers;  // empty without a library
   // Ops only note the scratch that they would need. That is how memory is known beforehand.
   bool planning = false;
   bool runs_own_kernel = false;
@@ -101,18 +110,26 @@ class Context {
                     " threads exceed the limit of ", detail::kMaxThreads);
     state_.target = detail::ChooseTarget(options.target, built_targets);
     state_.bf16_method = options.bf16_method;
+    state_.avx_vnni = detail::HasAvxVnni();
+    state_.cache_bytes = detail::SecondLevelCacheBytes();
+    state_.library = StateOf(options.matrix_library);
     if (executor_ == nullptr) {
-      const size_t cores = detail::CpuAllowance().Whole();
-      pool_ = std::make_unique<detail::ThreadPool>(options.threads != 0 ? options.threads : cores,
-                                                   cores);
+      const detail::CpuAllowance logical;
+      pool_ = std::make_unique<detail::ThreadPool>(
+          options.threads != 0 ? options.threads : detail::Physical(logical).Whole(),
+          logical.Whole());
       executor_ = pool_.get();
     }
     threads_ = executor_->workers();
     detail::Require(threads_ > 0, "Context: the executor has no workers");
+    state_.executor = executor_;
+    while (state_.library.make_worker != nullptr && state_.gemm_workers.size() < threads_)
+      state_.gemm_workers.push_back(state_.library.make_worker());
   }
 
   size_t threads() const { return threads_; }
   std::string_view target() const { return hwy::TargetName(state_.target); }
+  MatrixLibrary matrix_library() const { return MatrixLibrary(state_.library); }
 
   // Ops add their time to `profile` until this is called with nullptr.
   void set_profile(Profile* profile) { state_.profile = profile; }

@@ -8,16 +8,21 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <numeric>
 #include <span>
+#include <string>
 #include <thread>
 #include <vector>
 
 #if defined(__linux__)
 #include <sched.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 #include "contraflow/core/cpu_quota.h"
+#include "contraflow/core/error.h"
 
 namespace contraflow::detail {
 
@@ -67,6 +72,32 @@ struct CpuAllowance {
 
   size_t Whole() const { return Share(cores, groups()); }
 };
+
+// Counts the threads of one core once, under the number of the first. They share its vector units,
+// which one thread of ours can fill. `root` holds sys/.
+inline CpuAllowance Physical(CpuAllowance allowance,
+                             [[maybe_unused]] const std::string& root = "") {
+  std::vector<uint64_t>& cores = allowance.cores;
+#if defined(__linux__)
+  std::vector<uint64_t> physical;
+  for (const uint64_t core : cores) {
+    const std::string siblings = SystemText(
+        Concat(root, "/sys/devices/system/cpu/cpu", core, "/topology/thread_siblings_list"));
+    const uint64_t first = siblings.empty() ? core : std::strtoull(siblings.c_str(), nullptr, 10);
+    if (std::find(physical.begin(), physical.end(), first) == physical.end())
+      physical.push_back(first);
+  }
+  cores = physical;
+#elif defined(__APPLE__)
+  int count = 0;
+  size_t size = sizeof count;
+  if (sysctlbyname("hw.physicalcpu", &count, &size, nullptr, 0) == 0 && count > 0)
+    cores.resize(std::min(cores.size(), static_cast<size_t>(count)));
+#else
+  static_cast<void>(cores);
+#endif
+  return allowance;
+}
 
 }  // namespace contraflow::detail
 

@@ -6,6 +6,10 @@
 
 #include <cstdint>
 
+#if defined(_M_X64) && !defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
 namespace contraflow::detail {
 
 // Rounds to nearest, masks exceptions and flushes denormals to zero, until it is destroyed.
@@ -17,7 +21,22 @@ class KernelFloatMode {
   KernelFloatMode& operator=(const KernelFloatMode&) = delete;
 
  private:
-#if defined(__x86_64__)
+#if defined(__MINGW64__) && defined(__x86_64__)
+  // Its elementary functions run on the x87 unit, which has a mode of its own.
+  struct Mode {
+    uint32_t sse;
+    uint16_t x87;
+  };
+  static constexpr Mode kKernelMode = {0x9FC0, 0x037F};
+  static Mode Read() {
+    Mode mode = {};
+    __asm__ volatile("stmxcsr %0; fnstcw %1" : "=m"(mode.sse), "=m"(mode.x87));
+    return mode;
+  }
+  static void Write(Mode mode) {
+    __asm__ volatile("ldmxcsr %0; fldcw %1" : : "m"(mode.sse), "m"(mode.x87) : "memory");
+  }
+#elif defined(__x86_64__)
   using Mode = uint32_t;
   static constexpr Mode kKernelMode = 0x9FC0;
   static Mode Read() {
@@ -26,6 +45,11 @@ class KernelFloatMode {
     return mode;
   }
   static void Write(Mode mode) { __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory"); }
+#elif defined(_M_X64)
+  using Mode = uint32_t;
+  static constexpr Mode kKernelMode = 0x9FC0;
+  static Mode Read() { return _mm_getcsr(); }
+  static void Write(Mode mode) { _mm_setcsr(mode); }
 #elif defined(__aarch64__)
   using Mode = uint64_t;
   static constexpr Mode kKernelMode = Mode{1} << 24;

@@ -46,11 +46,17 @@ static constexpr int64_t BuiltTargets() { return CONTRAFLOW_DETAIL_BUILT_TARGETS
 // Highway gives better targets lower bits.
 constexpr int64_t BestOf(int64_t targets) { return targets & -targets; }
 
+// Except that NEON_BF16 goes before SVE, whose bf16 dot product Highway does not reach. The CPUs
+// that have both do as much in a cycle with either.
+constexpr int64_t FastestOf(int64_t targets) {
+  return (targets & HWY_NEON_BF16) != 0 ? HWY_NEON_BF16 : BestOf(targets);
+}
+
 inline int64_t ChooseTarget(std::string_view name, int64_t built) {
   std::string choices;
-  for (int64_t left = built & hwy::SupportedTargets(); left != 0; left &= left - 1) {
-    if (name.empty() || name == hwy::TargetName(BestOf(left))) return BestOf(left);
-    choices += Concat(" ", hwy::TargetName(BestOf(left)));
+  for (int64_t left = built & hwy::SupportedTargets(); left != 0; left -= FastestOf(left)) {
+    if (name.empty() || name == hwy::TargetName(FastestOf(left))) return FastestOf(left);
+    choices += Concat(" ", hwy::TargetName(FastestOf(left)));
   }
   Fail("this build cannot run the SIMD target '", name, "' on this CPU; it can run:", choices);
 }
@@ -60,8 +66,8 @@ inline int64_t ChooseTarget(std::string_view name, int64_t built) {
 // The names of the targets that this build can run here, best first.
 inline std::vector<std::string> Targets(int64_t built = detail::BuiltTargets()) {
   std::vector<std::string> names;
-  for (int64_t left = built & hwy::SupportedTargets(); left != 0; left &= left - 1) {
-    names.emplace_back(hwy::TargetName(detail::BestOf(left)));
+  for (int64_t left = built & hwy::SupportedTargets(); left != 0; left -= detail::FastestOf(left)) {
+    names.emplace_back(hwy::TargetName(detail::FastestOf(left)));
   }
   return names;
 }

@@ -61,7 +61,7 @@ class EvaluationJob {
     RequireMemory();
     const uint64_t all_batches[] = {0};
     objectives_->Prepare(ctx_, all_batches);
-    inputs_.LoadWeights(*model_);
+    inputs_.LoadWeights(ctx_, *model_);
     Communicator* ranks = options_.communicator;
     if (ranks != nullptr) {
       detail::SettingMap settings = objectives_->Settings();

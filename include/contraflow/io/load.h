@@ -41,17 +41,26 @@ inline Parameter& ClassHead(AnyModel& model) {
 inline Model<> LoadModel(const std::filesystem::path& folder, const LoadOptions& options = {}) {
   detail::Loader loader(folder, options);
   Model<> model = loader.PreparedOutline();
-  if (options.model.weights != InitialWeights::kDeferred) loader.Fill(model);
+  if (options.model.weights == InitialWeights::kDeferred) return model;
+  Context alone({.threads = 1});
+  loader.Fill(alone, model);
   return model;
 }
 
 // Fills a model of the folder's architecture: a deferred one, or a Model<kConfig>. The model
-// already has its options, so `options.model` is not read.
-inline void LoadWeights(AnyModel& model, const std::filesystem::path& folder,
+// already has its options, so `options.model` is not read. The context's threads do the work.
+inline void LoadWeights(Context& ctx, AnyModel& model, const std::filesystem::path& folder,
                         const LoadOptions& options = {}) {
   detail::Loader loader(folder, options);
   loader.Prepare(model);
-  loader.Fill(model);
+  loader.Fill(ctx, model);
+}
+
+// The same on the calling thread.
+inline void LoadWeights(AnyModel& model, const std::filesystem::path& folder,
+                        const LoadOptions& options = {}) {
+  Context alone({.threads = 1});
+  LoadWeights(alone, model, folder, options);
 }
 
 }  // namespace contraflow::io

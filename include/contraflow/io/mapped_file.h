@@ -23,6 +23,12 @@
 
 namespace contraflow::detail {
 
+#if defined(__linux__)
+inline constexpr bool kMapsFiles = true;
+#else
+inline constexpr bool kMapsFiles = false;
+#endif
+
 class MappedFile final : public MappedSource {
  public:
   MappedFile(const MappedFile&) = delete;
@@ -56,7 +62,6 @@ class MappedFile final : public MappedSource {
 
   // A read also brings in its neighbours, up to a huge page of them.
   void Evict(AnyConstView elements) const override {
-    constexpr size_t kHugePage = size_t{2} << 20;
     const auto offset = static_cast<size_t>(elements.data() - bytes_.data());
     const size_t begin = offset / kHugePage * kHugePage;
     const size_t end = std::min(RoundUp(offset + elements.bytes(), kHugePage), bytes_.size());

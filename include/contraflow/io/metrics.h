@@ -167,6 +167,7 @@ class MetricsLog {
   }
 
   void Replace(detail::OutputFile& kept) {
+    stream_ = std::ofstream();  // Windows replaces no file that is open
     kept.Commit();
     stream_ = std::ofstream(path_, std::ios::binary | std::ios::app);
     Check();

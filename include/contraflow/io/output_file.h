@@ -15,7 +15,9 @@
 
 // The standard library cannot sync a file.
 #if defined(_WIN32)
+#include <fcntl.h>
 #include <io.h>
+#include <sys/stat.h>
 #else
 #include <fcntl.h>
 #include <unistd.h>
@@ -24,6 +26,17 @@
 #include "contraflow/core/error.h"
 
 namespace contraflow::detail {
+
+// Null if it exists.
+inline std::FILE* CreateNewFile(const std::filesystem::path& path) {
+#if defined(_WIN32)
+  const int descriptor =
+      _wopen(path.c_str(), _O_WRONLY | _O_CREAT | _O_EXCL | _O_BINARY, _S_IREAD | _S_IWRITE);
+  return descriptor < 0 ? nullptr : _fdopen(descriptor, "wb");
+#else
+  return std::fopen(path.c_str(), "wbx");
+#endif
+}
 
 inline bool SyncFile(std::FILE* file) {
 #if defined(_WIN32)
@@ -61,7 +74,7 @@ class OutputFile {
     std::error_code error;
     RequireFileOrNothing(path_);
     std::filesystem::remove(partial_, error);
-    file_ = std::fopen(partial_.string().c_str(), "wbx");
+    file_ = CreateNewFile(partial_);
     Check(file_ != nullptr);
   }
 

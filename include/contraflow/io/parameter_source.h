@@ -4,6 +4,7 @@
 #ifndef CONTRAFLOW_IO_PARAMETER_SOURCE_H_
 #define CONTRAFLOW_IO_PARAMETER_SOURCE_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -14,8 +15,10 @@
 #include <string>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "contraflow/core/quantized.h"
+#include "contraflow/core/workers.h"
 #include "contraflow/io/safetensors.h"
 #include "contraflow/layers/parameter.h"
 #include "contraflow/ops/quantize.h"
@@ -71,18 +74,55 @@ inline std::string WhyNotStored(const WeightType& type) {
 }
 
 // `parameter` has memory of its own.
-inline void ReadParameter(Context& ctx, const ParameterSource& source, Parameter& parameter) {
+inline void ReadRowsOf(Context& ctx, const ParameterSource& source, Parameter& parameter,
+                       Range rows) {
   const WeightType type = parameter.type();
-  const std::span<std::byte> bytes = ParameterAccess::own_bytes(parameter);
-  if (InBlocks(type) && type == source.type) return source.read_blocks(0, bytes);
+  const size_t row_bytes = RowBytes(type, parameter.cols());
+  const std::span<std::byte> bytes = ParameterAccess::own_bytes(parameter).subspan(
+      rows.begin * row_bytes, rows.size() * row_bytes);
+  if (InBlocks(type) && type == source.type) return source.read_blocks(rows.begin, bytes);
   if (!InBlocks(source.type) && (type == source.type || type == WeightType(ElementType::kF32)))
-    return source.read_elements(0, parameter.value());
-  ForEachBand(parameter.rows(), parameter.cols(), 1, [&](size_t first_row, AnyView band) {
-    ReadValues(ctx, source, first_row, band);
-    if (!StoreValues(ctx, band, type, &bytes[first_row * RowBytes(type, band.cols())]))
+    return source.read_elements(rows.begin, parameter.value().Rows(rows.begin, rows.size()));
+  ForEachBand(rows.size(), parameter.cols(), 1, [&](size_t first_row, AnyView band) {
+    ReadValues(ctx, source, rows.begin + first_row, band);
+    if (!StoreValues(ctx, band, type, &bytes[first_row * row_bytes]))
       Fail("parameter ", parameter.name(), " ", WhyNotStored(type));
   });
 }
+
+inline void ReadParameter(Context& ctx, const ParameterSource& source, Parameter& parameter) {
+  ReadRowsOf(ctx, source, parameter, {0, parameter.rows()});
+}
+
+// Collects parameters, and then reads them on a context's threads.
+class ParameterReads {
+ public:
+  // Only rows that lie in their file as they are can be read in parts at no further cost.
+  void Add(const ParameterSource& source, Parameter& parameter) {
+    const size_t rows = parameter.rows();
+    const size_t step = source.place ? DivideUp(size_t{1} << 20, parameter.cols() + 1) : rows;
+    for (size_t row = 0; row < rows; row += step)
+      reads_.push_back({source, &parameter, {row, std::min(row + step, rows)}});
+  }
+
+  void Run(Context& ctx) const {
+    std::vector<std::optional<Context>> contexts(ctx.threads());
+    OnWorkers(&ctx, reads_.size(), [&](size_t task, size_t worker) {
+      std::optional<Context>& alone = contexts[worker];
+      const Read& read = reads_[task];
+      ReadRowsOf(alone ? *alone : alone.emplace(ContextOptions{.threads = 1}), read.source,
+                 *read.parameter, read.rows);
+    });
+  }
+
+ private:
+  struct Read {
+    ParameterSource source;
+    Parameter* parameter;
+    Range rows;
+  };
+  std::vector<Read> reads_;
+};
 
 // What Parameter::Initialize would give.
 inline ParameterSource StartingValues(const Parameter& parameter, uint64_t seed) {

@@ -15,6 +15,8 @@
 #include <functional>
 #include <ios>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -167,29 +169,32 @@ class SafetensorsReader {
     return tensor;
   }
 
-  // `tensor` comes from Expect. For `transposed_blocks`, see ForEachStoredPiece.
+  // `tensor` comes from Expect. For `transposed_blocks`, see ForEachStoredPiece. Several threads
+  // may call it.
   void Read(const StoredTensor& tensor, AnyView to, size_t transposed_blocks = 0) {
     const bool transposed = transposed_blocks != 0;
     Require(tensor.type && tensor.end - tensor.begin == to.size() * SizeOf(*tensor.type), path_,
             ": tensor ", Quoted(tensor.name), " does not fit [", to.rows(), ", ", to.cols(), "]");
-    stream_.seekg(static_cast<std::streamoff>(data_start_ + tensor.begin));
+    uint64_t at = data_start_ + tensor.begin;
     const ElementType type = tensor.type.value_or(to.type());
-    if (type == to.type() && !transposed && to.dense()) return ReadBytes(to.data(), to.bytes());
+    if (type == to.type() && !transposed && to.dense()) return ReadBytes(at, to.data(), to.bytes());
     ForEachStoredPiece(to, transposed_blocks, type, [&](AnyView part, AnyView stored) {
-      ReadBytes(stored.data(), stored.bytes());
+      ReadBytes(std::exchange(at, at + stored.bytes()), stored.data(), stored.bytes());
       ConvertElements(stored, part, transposed);
     });
   }
 
  private:
-  void ReadBytes(void* data, size_t bytes) {
+  void ReadBytes(uint64_t at, void* data, size_t bytes) {
+    const std::scoped_lock lock(*reading_);
+    stream_.seekg(static_cast<std::streamoff>(at));
     stream_.read(static_cast<char*>(data), static_cast<std::streamsize>(bytes));
     Require(stream_.good(), path_, ": cannot read the file");
   }
 
   std::string ReadHeader(uint64_t size) {
     std::string start(std::min<uint64_t>(size, 32), ' ');
-    ReadBytes(start.data(), start.size());
+    ReadBytes(0, start.data(), start.size());
     RefuseLfsPointer(start, path_.string());
     Require(size >= 10, path_, ": the file is cut off: it has only ", size, " bytes");
     if (start[8] != '{') {
@@ -204,8 +209,7 @@ class SafetensorsReader {
     data_start_ = sizeof length + length;
     Require(data_start_ <= size, path_, ": the file is cut off within its header");
     std::string header(length, ' ');
-    stream_.seekg(sizeof length);
-    ReadBytes(header.data(), header.size());
+    ReadBytes(sizeof length, header.data(), header.size());
     return header;
   }
 
@@ -274,6 +278,7 @@ class SafetensorsReader {
 
   std::filesystem::path path_;
   std::ifstream stream_;
+  std::unique_ptr<std::mutex> reading_ = std::make_unique<std::mutex>();
   uint64_t data_start_ = 0;
   TensorMetadata metadata_;
   std::map<std::string, StoredTensor, std::less<>> tensors_;

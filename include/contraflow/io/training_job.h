@@ -75,7 +75,7 @@ class TrainingJob {
   JobResult Run(const JobCallbacks& callbacks = {}) {
     detail::Require(!trainer_, "TrainingJob: it has already run");
     if (!PrepareObjectives(callbacks)) return {.stopped = true};
-    inputs_.LoadWeights(*model_);
+    inputs_.LoadWeights(ctx_, *model_);
     TrainerOptions training = Training();
     training.on_validation_batch = callbacks.on_validation_batch;
     Trainer& trainer = trainer_.emplace(ctx_, model_->parameters(), *training_, training);

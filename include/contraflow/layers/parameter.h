@@ -17,6 +17,7 @@
 
 #include "contraflow/core/any_view.h"
 #include "contraflow/core/buffer.h"
+#include "contraflow/core/context.h"
 #include "contraflow/core/gradient.h"
 #include "contraflow/core/kept_rounding.h"
 #include "contraflow/core/mapped_source.h"
@@ -24,6 +25,7 @@
 #include "contraflow/core/random.h"
 #include "contraflow/core/unreachable.h"
 #include "contraflow/core/weights.h"
+#include "contraflow/core/workers.h"
 #include "contraflow/layers/unwritten.h"
 
 namespace contraflow {
@@ -140,10 +142,8 @@ class Parameter {
   bool borrowed() const { return borrowed_ != nullptr; }
 
   // Depends on the seed and the name alone.
-  void Initialize(uint64_t seed) {
-    detail::Require(allocated(), "parameter ", name(), " is not allocated yet");
-    Draw(seed, 0, value());
-  }
+  void Initialize(uint64_t seed) { InitializeOn(nullptr, seed); }
+  void Initialize(Context& ctx, uint64_t seed) { InitializeOn(&ctx, seed); }
 
   // A frozen parameter has no gradient, and may be stored in a narrower type. A value that is too
   // large for that type is refused. A quantised one is expanded, as it is by Unfreeze.
@@ -205,6 +205,15 @@ class Parameter {
     detail::Require(!quantized(), "parameter ", name(), " is held in ", NameOf(type_),
                     " blocks; weights() reads them, and Freeze(ElementType::kF32) expands them");
     return std::get<ElementType>(type_);
+  }
+
+  void InitializeOn(Context* ctx, uint64_t seed) {
+    detail::Require(allocated(), "parameter ", name(), " is not allocated yet");
+    const AnyView all = value();
+    const size_t band = detail::DivideUp(size_t{1} << 15, cols() + 1);
+    detail::OnWorkers(ctx, detail::DivideUp(rows(), band), [&](size_t task, size_t /*worker*/) {
+      Draw(seed, task * band, all.Rows(task * band, std::min(band, rows() - task * band)));
+    });
   }
 
   // The starting values of dense rows, from `first_row` on.

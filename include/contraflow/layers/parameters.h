@@ -14,6 +14,8 @@
 #include <utility>
 #include <vector>
 
+#include "contraflow/core/context.h"
+#include "contraflow/core/workers.h"
 #include "contraflow/layers/parameter.h"
 
 namespace contraflow {
@@ -80,6 +82,10 @@ class Parameters {
   void Initialize(uint64_t seed) {
     for (Parameter& parameter : list_) parameter.Initialize(seed);
   }
+  // The forms with a context give the same values, and do the work on its threads.
+  void Initialize(Context& ctx, uint64_t seed) {
+    for (Parameter& parameter : list_) parameter.Initialize(ctx, seed);
+  }
 
   // Both go by NameMatches, and refuse a pattern that matches nothing.
   void Freeze(std::string_view pattern) {
@@ -98,8 +104,16 @@ class Parameters {
   void DeferAllocation() { deferred_ = true; }
   bool allocated() const { return !deferred_; }
 
-  void Allocate() {
-    const detail::Buffer* fresh = Provide(&Parameter::value_, [](const Parameter& parameter) {
+  void Allocate() { AllocateOn(nullptr); }
+  void Allocate(Context& ctx) { AllocateOn(&ctx); }
+
+  // Otherwise each gradient is allocated when it is first written.
+  void ReserveGradients() { ReserveGradientsOn(nullptr); }
+  void ReserveGradients(Context& ctx) { ReserveGradientsOn(&ctx); }
+
+ private:
+  void AllocateOn(Context* ctx) {
+    const detail::Buffer* fresh = Provide(ctx, &Parameter::value_, [](const Parameter& parameter) {
       return parameter.borrowed() ? 0 : parameter.bytes();
     });
     for (Parameter& parameter : list_) {
@@ -110,14 +124,12 @@ class Parameters {
     deferred_ = false;
   }
 
-  // Otherwise each gradient is allocated when it is first written.
-  void ReserveGradients() {
-    Provide(&Parameter::gradient_, [](const Parameter& parameter) {
+  void ReserveGradientsOn(Context* ctx) {
+    Provide(ctx, &Parameter::gradient_, [](const Parameter& parameter) {
       return parameter.frozen() ? 0 : parameter.size() * sizeof(float);
     });
   }
 
- private:
   static Parameter& Reattached(Parameter& existing, const ParameterSpec& spec) {
     detail::Require(existing.reattachable_, "there is already a parameter named ", spec.name,
                     "; to use one that was loaded, call Parameters::Reattach first");
@@ -155,7 +167,8 @@ class Parameters {
   // Gives one zeroed block to all parameters that lack this storage and need some. Returns that
   // block, or null if none does.
   template <class Bytes>
-  const detail::Buffer* Provide(detail::Storage Parameter::*storage, const Bytes& bytes) {
+  const detail::Buffer* Provide(Context* ctx, detail::Storage Parameter::*storage,
+                                const Bytes& bytes) {
     const auto missing = [&](const Parameter& parameter) {
       return (parameter.*storage).block ? 0 : detail::RoundUp(bytes(parameter), detail::kCacheLine);
     };
@@ -163,7 +176,7 @@ class Parameters {
     for (const Parameter& parameter : list_) total += missing(parameter);
     if (total == 0) return nullptr;
     const auto block = std::make_shared<detail::Buffer>(total);
-    std::fill_n(block->data(), total, std::byte{0});
+    detail::FillWithZeros(ctx, *block);
     size_t offset = 0;
     for (Parameter& parameter : list_) {
       const size_t share = missing(parameter);

@@ -107,6 +107,9 @@ class SavedCall {
   SavedCall(const LayerIdentity& layer, const Pass& pass, AnyConstView x, AnyConstView y)
       : layer_(layer), workspace_(pass.workspace), pass_(pass), x_(x), y_(y) {}
 
+  // False if a weight was unfrozen since, and needs an input that was not kept.
+  bool Covers(const LayerIdentity& layer) const { return layer_.needs_input || !layer.needs_input; }
+
   // A VJP calls this before it takes any gradient. dx may lie exactly on dy.
   void Check(const LayerIdentity& layer, const Pass& pass, AnyConstView dy, AnyGradient dx) const {
     const char* op = layer.name;
@@ -117,8 +120,7 @@ class SavedCall {
                    ": the backward pass needs the Pass of the forward pass, but this one "
                    "differs in its ",
                    member);
-    detail::Require(layer_.needs_input || !layer.needs_input, op,
-                    ": a weight was unfrozen after the forward pass");
+    detail::Require(Covers(layer), op, ": a weight was unfrozen after the forward pass");
     const AnyConstView x = x_, y = y_;
     CONTRAFLOW_CHECK_SHAPE(op, dy, y);
     CONTRAFLOW_CHECK_SHAPE(op, dx, x);

@@ -34,7 +34,6 @@ class PerLayerEmbedder {
     Linear::Saved projection = {};
     Norm::Saved norm = {};
     AnyView vectors = {};  // [tokens, layers * size]
-    bool needed_input = false;
   };
 
   PerLayerEmbedder(Parameters& parameters, const Config& c, const LoraOptions& lora)
@@ -58,8 +57,7 @@ class PerLayerEmbedder {
     const Frame frame(pass, x.rows());
     const AnyView projected = frame.Keep(table_->cols(), kDenseF32);
     const AnyView looked_up = frame.BorrowF32(table_->cols());
-    Saved s = {.vectors = frame.Keep(table_->cols(), kDenseF32),
-               .needed_input = projection_.needs_input()};
+    Saved s = {.vectors = frame.Keep(table_->cols(), kDenseF32)};
     s.projection = projection_.Apply(pass, x, projected);
     Scale(pass.ctx, projection_scale_, projected, projected);
     s.norm = norm_.Apply(pass, projected.WithColumns(size_), s.vectors.WithColumns(size_));
@@ -71,7 +69,7 @@ class PerLayerEmbedder {
   }
 
   // False if a weight was unfrozen since.
-  bool Covers(const Saved& s) const { return s.needed_input || !projection_.needs_input(); }
+  bool Covers(const Saved& s) const { return s.projection.call.Covers(projection_.identity()); }
 
   AnyView BorrowGradient(const Frame& frame) const {
     return frame.Borrow(table_->cols(), kDenseF32);
@@ -106,7 +104,6 @@ class PerLayerBranch {
     Linear::Saved gate = {}, projection = {};
     Norm::Saved norm = {};
     AnyConstView gates = {}, vector = {};
-    bool gate_needed_input = false, projection_needed_input = false;
   };
 
   PerLayerBranch(Parameters& parameters, const std::string& prefix, const Config& c,
@@ -124,11 +121,7 @@ class PerLayerBranch {
     const Frame frame(pass, x.rows());
     const AnyView gates = frame.Keep(gate_.out()), gated = frame.Keep(gate_.out());
     const AnyView projected = frame.Keep(x.cols());
-    Saved s = {.gate = gate_.Apply(pass, x, gates),
-               .gates = gates,
-               .vector = vector,
-               .gate_needed_input = gate_.needs_input(),
-               .projection_needed_input = projection_.needs_input()};
+    Saved s = {.gate = gate_.Apply(pass, x, gates), .gates = gates, .vector = vector};
     GatedActivate(pass.ctx, activation_, gates, vector, gated);
     s.projection = projection_.Apply(pass, gated, projected);
     s.norm = norm_.Apply(pass, projected, y);
@@ -138,8 +131,7 @@ class PerLayerBranch {
 
   // False if a weight was unfrozen since.
   bool Covers(const Saved& s) const {
-    return (s.gate_needed_input || !gate_.needs_input()) &&
-           (s.projection_needed_input || !projection_.needs_input());
+    return s.gate.call.Covers(gate_.identity()) && s.projection.call.Covers(projection_.identity());
   }
 
   // `d` comes in as the gradient of y, and becomes that of x.

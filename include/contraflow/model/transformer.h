@@ -156,7 +156,7 @@ class Transformer {
   void Reserve(Context& ctx, BatchLimits limits) {
     const StepNeeds needs = NeedsOf(ctx, limits);
     EndOpenPass();
-    parameters_.ReserveGradients();
+    parameters_.ReserveGradients(ctx);
     StateOf(workspace_).kept.Reset(needs.kept);
     StateOf(workspace_).passing.Reset(needs.passing);
     StateOf(ctx).temporaries.Reset(needs.temporaries);

@@ -16,6 +16,7 @@
 #include "contraflow/simd/blocks/quantize-inl.h"
 #include "contraflow/simd/products/head-inl.h"
 #include "contraflow/simd/products/int8_products-inl.h"
+#include "contraflow/simd/products/peak-inl.h"
 #include "contraflow/simd/products/products-inl.h"
 #include "contraflow/simd/products/small_products-inl.h"
 #include "contraflow/simd/rows/dropout-inl.h"

@@ -48,7 +48,7 @@ class MpiCommunicator final : public Communicator {
     MPI_Comm machine = MPI_COMM_NULL;
     MPI_Comm_split_type(group_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
     MPI_Comm_size(machine, &ranks_here_);
-    const detail::CpuAllowance own;
+    const detail::CpuAllowance own = detail::Physical({});
     const std::vector<uint64_t> all_cores = JoinedOver(machine, own.cores);
     cores_ = own.Share(all_cores, JoinedOver(machine, own.groups()));
     MPI_Comm_free(&machine);

@@ -18,6 +18,7 @@
 #include "contraflow/core/context.h"
 #include "contraflow/core/element.h"
 #include "contraflow/core/error.h"
+#include "contraflow/core/workers.h"
 #include "contraflow/layers/parameters.h"
 #include "contraflow/layers/unwritten.h"
 #include "contraflow/ops/optimizer.h"
@@ -59,16 +60,10 @@ class Optimizer {
  public:
   // Keeps state for the parameters that are not frozen now. They must outlive the optimizer.
   explicit Optimizer(Parameters& parameters, const OptimizerOptions& options = {})
-      : parameters_(parameters), options_(Checked(options)), state_(Bytes(parameters, options)) {
-    std::fill_n(state_.data(), state_.size(), std::byte{0});
-    auto* next = reinterpret_cast<float*>(state_.data());
-    for (const Parameter& parameter : parameters) {
-      starts_.push_back(next);
-      trained_.push_back(!parameter.frozen());
-      next += MomentCount(options) * Stride(parameter);
-    }
-    slots_.reserve(parameters.size());
-  }
+      : Optimizer(nullptr, parameters, options) {}
+  // The context's threads first touch the state, which spreads it over a large machine's memory.
+  Optimizer(Context& ctx, Parameters& parameters, const OptimizerOptions& options = {})
+      : Optimizer(&ctx, parameters, options) {}
 
   // The size of the state. Works on parameters that are not allocated yet.
   static size_t Bytes(const Parameters& parameters, const OptimizerOptions& options = {}) {
@@ -132,6 +127,18 @@ class Optimizer {
   }
 
  private:
+  Optimizer(Context* ctx, Parameters& parameters, const OptimizerOptions& options)
+      : parameters_(parameters), options_(Checked(options)), state_(Bytes(parameters, options)) {
+    detail::FillWithZeros(ctx, state_);
+    auto* next = reinterpret_cast<float*>(state_.data());
+    for (const Parameter& parameter : parameters) {
+      starts_.push_back(next);
+      trained_.push_back(!parameter.frozen());
+      next += MomentCount(options) * Stride(parameter);
+    }
+    slots_.reserve(parameters.size());
+  }
+
   static OptimizerOptions Checked(const OptimizerOptions& options) {
     for (const float beta : {options.momentum, options.beta2}) {
       detail::Require(IsFinite(beta) && beta >= 0 && beta < 1,

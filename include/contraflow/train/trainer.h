@@ -202,7 +202,7 @@ class Trainer {
         objective_(objective != nullptr ? *objective : *parts_.training),
         validation_(parts_.validation ? parts_.validation.get() : options.validation_objective),
         options_(Checked(parameters, options)),
-        optimizer_(parameters, options.optimizer) {
+        optimizer_(ctx, parameters, options.optimizer) {
     detail::Require(options.validation == nullptr || parts_.validation != nullptr,
                     "Trainer: with an objective of your own, set validation_objective in place of "
                     "validation");
@@ -215,7 +215,7 @@ class Trainer {
           "of its own");
       validation_->Reserve(ctx);
     }
-    parameters.ReserveGradients();
+    parameters.ReserveGradients(ctx);
     optimizer_.Reserve(ctx);
     if (options.communicator == nullptr) return;
     exchange_.emplace(*options.communicator, parameters);

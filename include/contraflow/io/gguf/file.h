@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -59,8 +60,9 @@ class GgufFile {
     return tensor;
   }
 
-  // The bytes of a tensor from `offset` on.
+  // The bytes of a tensor from `offset` on. Several threads may call it.
   void Read(const GgufTensor& tensor, uint64_t offset, std::span<std::byte> to) {
+    const std::scoped_lock lock(parts_[tensor.part].reading);
     std::ifstream& stream = parts_[tensor.part].stream;
     stream.seekg(static_cast<std::streamoff>(tensor.begin + offset));
     stream.read(reinterpret_cast<char*>(to.data()), static_cast<std::streamsize>(to.size()));
@@ -76,6 +78,7 @@ class GgufFile {
 
     std::filesystem::path path;
     std::ifstream stream;
+    std::mutex reading;
     std::shared_ptr<const GgufHeader> header;
   };
 

@@ -70,8 +70,8 @@ inline std::optional<RopeFrequencies> RopeOfFactors(double base, std::span<const
     rope.low_turns = tidy(turns(i) - share(i) / slope);
     rope.high_turns = tidy(turns(i) + (1 - share(i)) / slope);
   }
-  const auto near = [](float a, float b) { return std::abs(a - b) <= 1e-4f * b; };
-  if (!std::ranges::equal(RopeFactors(rope, pairs), factors, near)) return std::nullopt;
+  const auto agree = [](float a, float b) { return std::abs(a - b) <= 1e-4f * b; };
+  if (!std::ranges::equal(RopeFactors(rope, pairs), factors, agree)) return std::nullopt;
   return rope;
 }
 

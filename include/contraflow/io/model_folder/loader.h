@@ -93,23 +93,24 @@ class Loader {
   }
 
   // After Prepare. What no file holds keeps its value, or is initialised if it had none.
-  void Fill(AnyModel& model) {
+  void Fill(Context& ctx, AnyModel& model) {
     const bool fresh = !model.parameters().allocated();
     const bool mapped = options_.frozen.mapped.value_or(
         text_files_.gguf() || model.options().precision == Precision::kInt8);
     if (fresh) MapFrozenWeights(model, sources_, /*all=*/mapped);
-    model.parameters().Allocate();
-    Context ctx({.threads = 1});
+    model.parameters().Allocate(ctx);
+    ParameterReads reads;
     for (Parameter& parameter : model.parameters()) {
       if (parameter.borrowed()) continue;
       if (const auto source = sources_.find(parameter.name()); source != sources_.end()) {
-        ReadParameter(ctx, source->second, parameter);
+        reads.Add(source->second, parameter);
       } else if (fresh && parameter.quantized()) {
-        ReadParameter(ctx, StartingValues(parameter, model.options().seed), parameter);
+        reads.Add(StartingValues(parameter, model.options().seed), parameter);
       } else if (fresh) {
-        parameter.Initialize(model.options().seed);
+        parameter.Initialize(ctx, model.options().seed);
       }
     }
+    reads.Run(ctx);
   }
 
  private:

@@ -8,7 +8,12 @@
 #include <filesystem>
 
 // The standard library has no lock between processes.
-#if __has_include(<sys/file.h>)
+#if defined(_WIN32)
+#include <fcntl.h>
+#include <io.h>
+#include <share.h>
+#include <sys/stat.h>
+#elif __has_include(<sys/file.h>)
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -23,7 +28,26 @@ class FolderLock {
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
 
-#ifdef LOCK_EX
+#if defined(_WIN32)
+  // A folder cannot be locked, so a temporary file stands for it.
+  explicit FolderLock(const std::filesystem::path& folder) {
+    std::error_code error;
+    const std::filesystem::path whole = std::filesystem::canonical(folder, error);
+    if (error) return;
+    const std::filesystem::path lock = std::filesystem::temp_directory_path(error) /
+                                       Concat("contraflow-", hash_value(whole), ".lock");
+    if (_wsopen_s(&descriptor_, lock.c_str(), _O_RDWR | _O_CREAT | _O_TEMPORARY, _SH_DENYRW,
+                  _S_IREAD | _S_IWRITE) == EACCES &&
+        std::filesystem::exists(lock, error))
+      Fail(folder, ": another run is writing to this folder");
+  }
+  ~FolderLock() {
+    if (descriptor_ >= 0) _close(descriptor_);
+  }
+
+ private:
+  int descriptor_ = -1;
+#elif defined(LOCK_EX)
   explicit FolderLock(const std::filesystem::path& folder)
       : descriptor_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
     if (descriptor_ < 0 || flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)

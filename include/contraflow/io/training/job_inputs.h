@@ -122,8 +122,8 @@ class JobInputs {
     return model;
   }
 
-  void LoadWeights(AnyModel& model) const {
-    io::LoadWeights(model, job_.model, loading_);
+  void LoadWeights(Context& ctx, AnyModel& model) const {
+    io::LoadWeights(ctx, model, job_.model, loading_);
     OriginAccess::ChangeTextFiles(model, changed_files_);
   }
 

@@ -75,7 +75,7 @@ class JobObjectives {
   // has, for each objective, how many will be used; 0: all. False if `go_on` was.
   bool Prepare(Context& ctx, std::span<const uint64_t> batches,
                const std::function<bool(uint64_t, uint64_t)>& go_on = {}) {
-    if (teacher_) io::LoadWeights(*teacher_, job_.teacher, LoadingOfTeacher());
+    if (teacher_) io::LoadWeights(ctx, *teacher_, job_.teacher, LoadingOfTeacher());
     if (job_.objective != io::ObjectiveKind::kDpo) return true;
     const io::LoadOptions& own = inputs_.loading();
     const bool is_frozen = model_.options().lora.rank != 0;

@@ -82,6 +82,7 @@ inline SettingMap DescribeRun(Trainer& trainer, const std::map<std::string, std:
       {"steps", ExactText(options.steps)},
       {"ranks", ExactText(ranks)},
       {"target", std::string(trainer.context().target())},
+      {"kernel", std::string(trainer.context().matrix_library().name())},
       {"bf16_method", method == Bf16Method::kAuto  ? "auto"
                       : method == Bf16Method::kDot ? "dot"
                                                    : "widen"},

@@ -63,6 +63,7 @@ inline constexpr Setting kSettings[] = {
     {"ranks", "ranks", SettingKind::kVariable},
     {"target", "target", SettingKind::kVariable},
     {"bf16_method", "bf16-method", SettingKind::kVariable},
+    {"kernel", "kernel", SettingKind::kVariable, "own"},
 };
 
 // Ids that go on with a key of config.json, or with a name that a program or its objective chose.

@@ -27,6 +27,7 @@ struct Sequence {
 struct AttentionShape {
   static constexpr size_t kMaxQueryBlock = 128;
   static constexpr size_t kKeyBlock = 96;
+  static constexpr size_t kLoneKeyBlock = 128;
   // Tiles have a column for each query.
   static constexpr size_t kTileStride = OddLineStride(kMaxQueryBlock, sizeof(float));
 
@@ -81,6 +82,12 @@ struct AttentionShape {
     return std::min(s.keys.length, reach()) >= 2048 ? kMaxQueryBlock : kMaxQueryBlock / 2;
   }
 
+  // Whether the sequence is a step of decoding: one query, which would leave a tile nearly empty.
+  bool IsLone(const Sequence& s) const {
+    return s.queries.length == 1 && s.keys.length > 1 && options.mask.data() == nullptr &&
+           options.dropout.rate == 0;
+  }
+
   // A block of queries or keys of one head fits in this many floats, either way round.
   size_t head_block_floats() const { return head_stride() * kTileStride; }
   static constexpr size_t kTileFloats = kMaxQueryBlock * kTileStride;
@@ -103,14 +110,24 @@ struct QueryBlock {
   Range queries;
 };
 
+// Some keys of a sequence with one query. Each has a softmax of its own, and those are then merged.
+struct KeyChunk {
+  size_t sequence;
+  Range keys;
+};
+
 struct AttentionArgs : AttentionShape {
   struct Shared {
-    Shared(ScratchCursor& scratch, const AttentionShape& shape)
-        : blocks(scratch.Take<QueryBlock>(shape.q.rows())) {}
-
+    Shared(ScratchCursor& scratch, const AttentionArgs& args)
+        : blocks(scratch.Take<QueryBlock>(args.q.rows())),
+          chunks(scratch.Take<KeyChunk>(args.MostChunks())),
+          first_chunks(scratch.Take<size_t>(args.MostChunks() + 1)),
+          partials(scratch.Take(args.MostChunks() * args.options.heads * args.partial_stride())) {}
     QueryBlock* blocks;
+    KeyChunk* chunks;
+    size_t* first_chunks;  // of each sequence that has any, and then the end
+    float* partials;       // for each chunk and head: the weighted values, the maximum and the sum
   };
-
   struct PerWorker {
     PerWorker(ScratchCursor& scratch, const AttentionShape& shape)
         : q_columns(scratch.Take(shape.head_block_floats())),
@@ -127,11 +144,27 @@ struct AttentionArgs : AttentionShape {
     float *maxima, *sums;
   };
 
+  struct LoneWorker {
+    LoneWorker(ScratchCursor& scratch, const AttentionShape& shape)
+        : q(scratch.Take(shape.q.cols())),
+          squares(scratch.Take(shape.options.heads * kFloatsPerLine * kFloatsPerLine)),
+          scores(scratch.Take(shape.options.heads * kLoneKeyBlock)),
+          total(scratch.Take(shape.value_size())) {}
+    float *q, *squares, *scores, *total;
+  };
+
   AnyView out;
   AnyView log_sum_exp;  // [query rows, heads] in f32, or empty
 
+  size_t partial_stride() const { return RoundUp(value_size() + 2, kFloatsPerLine); }
+  size_t MostChunks() const {
+    if (options.key_segments.empty() && (!options.segments.empty() || q.rows() != 1)) return 0;
+    return k.rows() / kLoneKeyBlock + sequences();
+  }
+
   ScratchSize scratch(size_t /*workers*/) const {
-    return {.shared = BytesOf<Shared>(*this), .per_worker = BytesOf<PerWorker>(*this)};
+    return {.shared = BytesOf<Shared>(*this),
+            .per_worker = std::max(BytesOf<PerWorker>(*this), BytesOf<LoneWorker>(*this))};
   }
   Work work() const { return {.flops = ProductFlops()}; }
 };

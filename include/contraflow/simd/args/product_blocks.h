@@ -21,10 +21,18 @@ struct BlockSizes {
   Precision format;
   size_t vector_bytes;
 
-  size_t depth;     // of one block; changing it changes the order of sums, and so the bits
-  size_t packed_b;  // half the second-level cache of such a CPU
+  size_t depth;              // of one block; changing it changes the order of sums, and so the bits
+  size_t packed_b = 131072;  // the buffer for a block of B
+  size_t usual_cache_bytes = 0;    // the second level of such a CPU, if the system does not say
   size_t max_cols = kMostColumns;  // of one share
   size_t run_rows = 48;  // of A that are packed at once: whole tiles and whole cache lines
+
+  // Three eighths of the second-level cache, so that the next block and some of A fit beside it.
+  constexpr size_t RoomForB(size_t cache_bytes) const {
+    if (format == Precision::kInt8) return packed_b;
+    const size_t words = (cache_bytes != 0 ? cache_bytes : usual_cache_bytes) / sizeof(float);
+    return std::clamp(words * 3 / 8, packed_b * 3 / 8, packed_b);
+  }
 
   // These hold for every kernel, so that the terms of a product can share its sums.
   static constexpr size_t kMostColumns = 1024;
@@ -48,10 +56,10 @@ constexpr BlockSizes Int8Blocks() {
 
 // The first row that fits is taken.
 inline constexpr std::array<BlockSizes, 5> kBlockSizes = {{
-    {.format = Precision::kF32, .vector_bytes = 64, .depth = 384, .packed_b = 131072},
-    {.format = Precision::kF32, .vector_bytes = 0, .depth = 384, .packed_b = 65536},
-    {.format = Precision::kBF16, .vector_bytes = 64, .depth = 384, .packed_b = 131072},
-    {.format = Precision::kBF16, .vector_bytes = 0, .depth = 384, .packed_b = 65536},
+    {.format = Precision::kF32, .vector_bytes = 64, .depth = 768, .usual_cache_bytes = 1 << 20},
+    {.format = Precision::kF32, .vector_bytes = 0, .depth = 384, .usual_cache_bytes = 1 << 19},
+    {.format = Precision::kBF16, .vector_bytes = 64, .depth = 768, .usual_cache_bytes = 1 << 20},
+    {.format = Precision::kBF16, .vector_bytes = 0, .depth = 384, .usual_cache_bytes = 1 << 19},
     Int8Blocks(),
 }};
 
@@ -73,11 +81,15 @@ struct PackingScratch {
       : sums(scratch.Take(BlockSizes::kSums)),
         row(scratch.Take(BlockSizes::kMostColumns)),
         b(scratch.Take(blocks.packed_b)),
-        a(scratch.Take(OddLineStride(RoundUp(blocks.run_rows, kMostLanes), sizeof(float)) *
-                       OddLineStride(blocks.depth, sizeof(float)))),
+        a(scratch.Take(WordsOfA(blocks))),
         transposing(scratch.Take(kStripeRows * blocks.depth)),
         expanded(
             scratch.Take(kStripeRows * std::max(blocks.max_cols, kMostPerWord * blocks.depth))) {}
+
+  static constexpr size_t WordsOfA(const BlockSizes& blocks) {
+    return OddLineStride(RoundUp(blocks.run_rows, kMostLanes), sizeof(float)) *
+           OddLineStride(blocks.depth, sizeof(float));
+  }
 
   // Values on their way to int8. No packed A is in use meanwhile.
   float* rotated() const {

@@ -30,7 +30,9 @@ class RowRing {
  public:
   RowRing(ScratchCursor& cursor, size_t rows)
       : rows_(std::bit_ceil(rows)), data_(cursor.Take(rows_ * kMostChannels)) {}
-  void Clear() const { std::fill_n(data_, rows_ * kMostChannels, 0.0f); }
+  void Clear(size_t channels) const {
+    for (size_t row = 0; row < rows_; ++row) std::fill_n((*this)[row], channels, 0.0f);
+  }
   float* operator[](size_t row) const { return data_ + (row & (rows_ - 1)) * kMostChannels; }
 
  private:

@@ -25,7 +25,8 @@ constexpr size_t BytesFor(size_t count) {
 
 // A fault of the kernel, not of its input, and tasks must not throw.
 [[noreturn]] HWY_NOINLINE inline void AbortOnOverrun(size_t taken, size_t declared) {
-  HWY_ABORT("contraflow: a kernel takes %zu bytes of scratch but declared %zu", taken, declared);
+  HWY_ABORT("contraflow: a kernel takes %.0f bytes of scratch but declared %.0f",
+            static_cast<double>(taken), static_cast<double>(declared));
 }
 
 class ScratchCursor {

@@ -16,6 +16,7 @@
 
 #include "contraflow/simd/args/attention.h"
 #include "contraflow/simd/attention/attention_tile-inl.h"
+#include "contraflow/simd/attention/lone_query-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
@@ -125,10 +126,13 @@ template <class D>
 void Run(D d, Context& ctx, const AttentionArgs& args) {
   CommitPadding(Overwrite(args.out), args.options.segments);
   CommitPadding(Overwrite(args.log_sum_exp), args.options.segments);
-  ScratchCursor shared = SharedScratch(ctx);
-  QueryBlock* blocks = AttentionArgs::Shared(shared, args).blocks;
+  const AttentionArgs::Shared shared = TakeShared(ctx, args);
+  LoneQueries<D>(args, shared).Run(ctx);
+
+  QueryBlock* blocks = shared.blocks;
   size_t count = 0;
   for (size_t s = 0; s < args.sequences(); ++s) {
+    if (args.IsLone(args.sequence(s))) continue;
     const size_t length = args.sequence(s).queries.length,
                  step = args.QueriesPerBlock(args.sequence(s));
     for (size_t begin = 0; begin < length; begin += step)

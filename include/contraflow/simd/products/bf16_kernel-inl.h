@@ -11,7 +11,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 #include "contraflow/simd/args/products.h"
@@ -22,10 +21,19 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
+// Highway 1.4 claims it for SVE2_128, but emulates it there unless the whole build has it.
+#if HWY_NATIVE_DOT_BF16 && ((HWY_TARGET & HWY_ALL_SVE) == 0 || HWY_SVE_HAVE_BF16_FEATURE)
+inline constexpr bool kHasBf16Dot = true;
+#else
+inline constexpr bool kHasBf16Dot = false;
+#endif
+
 struct Bf16Kernel : ElementwisePacking<Bf16Kernel>, FloatEpilogue {
   using Packed = bf16;
   using Sum = float;
   static constexpr ProductPrecision kRounding = ProductPrecision::kBF16;
+  static constexpr Instruction kInstruction =
+      kHasBf16Dot ? Instruction::kBf16Dot : Instruction::kMulAdd;
   static constexpr size_t kTileRows = 6;
   static constexpr size_t kTileVectors = kVectorsInSixRows;
   static constexpr BlockSizes kBlocks = BlockSizesFor(Precision::kBF16, HWY_MAX_BYTES);
@@ -35,12 +43,12 @@ struct Bf16Kernel : ElementwisePacking<Bf16Kernel>, FloatEpilogue {
 #ifdef CONTRAFLOW_DETAIL_EMULATE_BF16_DOT
   static constexpr bool kBuilt = HWY_TARGET != HWY_SCALAR;
 #else
-  static constexpr bool kBuilt = HWY_NATIVE_DOT_BF16;
+  static constexpr bool kBuilt = kHasBf16Dot;
 #endif
 
   static bool Suits(const ContextState& state) {
-    constexpr bool kDotIsFaster =
-        HWY_NATIVE_DOT_BF16 && (HWY_TARGET & (HWY_AVX3_ZEN4 | HWY_SVE_256)) != 0;
+    constexpr int64_t kFastOn = HWY_AVX3_ZEN4 | (HWY_OS_APPLE ? 0 : HWY_ALL_NEON | HWY_ALL_SVE);
+    constexpr bool kDotIsFaster = kHasBf16Dot && (HWY_TARGET & kFastOn) != 0;
     return state.bf16_method == Bf16Method::kDot ||
            (state.bf16_method == Bf16Method::kAuto && kDotIsFaster);
   }
@@ -54,14 +62,11 @@ struct Bf16Kernel : ElementwisePacking<Bf16Kernel>, FloatEpilogue {
   }
 
   template <class D>
-  static HWY_INLINE hn::Vec<D> MulAdd(D d, const float* a, const float* b, hn::Vec<D> sum) {
+  static HWY_INLINE hn::Vec<D> MulAdd(D d, hn::Vec<D> a, hn::Vec<D> b, hn::Vec<D> sum) {
     const hn::Repartition<hwy::bfloat16_t, D> halves;
-    uint32_t word = 0;
-    std::memcpy(&word, a, sizeof word);
     auto odd = hn::Zero(d);
-    const auto even = hn::ReorderWidenMulAccumulate(
-        d, hn::BitCast(halves, hn::Set(hn::RebindToUnsigned<D>(), word)),
-        hn::BitCast(halves, hn::LoadU(d, b)), sum, odd);
+    const auto even =
+        hn::ReorderWidenMulAccumulate(d, hn::BitCast(halves, a), hn::BitCast(halves, b), sum, odd);
     return hn::RearrangeToOddPlusEven(even, odd);
   }
 

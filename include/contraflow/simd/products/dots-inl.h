@@ -49,7 +49,7 @@ HWY_NOINLINE void DotShare(const Share& share, Range /*next_cols*/, ScratchCurso
   const Product& product = share.product;
   const DotScratch buffers(scratch, share.cols.size());
   for (size_t row = share.rows.begin; row < share.rows.end; ++row) {
-    share.Start(d, row, buffers.sums);
+    StartRow(d, share, row, buffers.sums);
     for (size_t i = 0; i < product.summed_items * product.term_count; ++i) {
       const Term& term = product.terms[i % product.term_count];
       const size_t item = share.item + i / product.term_count;
@@ -77,13 +77,13 @@ HWY_NOINLINE void DotShare(const Share& share, Range /*next_cols*/, ScratchCurso
 // `Kernel` would compute the product if it had more rows. Its row unit keeps the costs of the two
 // methods comparable, and its block of B says what the cache holds.
 template <class Kernel, class D>
-ShareMethod DotMethod(D /*d*/, const Product& product) {
+ShareMethod DotMethod(D /*d*/, const Product& product, size_t cache_bytes) {
   // Dots run once for each row, so with several rows the weights must stay in the cache.
   const size_t kept_per_col = product.out.view.rows() == 1 ? 1 : product.depth() + 1;
-  return {.row_unit = 2 * Kernel::kTileRows,
-          .col_unit = kFloatsPerLine,
-          .most_cols = std::min(Kernel::kBlocks.packed_b / kept_per_col, Kernel::kBlocks.max_cols),
-          .packs = false,
+  return {.shape = {.row_unit = 2 * Kernel::kTileRows,
+                    .col_unit = kFloatsPerLine,
+                    .most_cols = std::min(Kernel::kBlocks.RoomForB(cache_bytes) / kept_per_col,
+                                          Kernel::kBlocks.max_cols)},
           .run = &DotShare<D>};
 }
 

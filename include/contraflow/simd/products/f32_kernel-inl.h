@@ -22,6 +22,7 @@ struct F32Kernel : ElementwisePacking<F32Kernel>, FloatEpilogue {
   using Packed = float;
   using Sum = float;
   static constexpr ProductPrecision kRounding = ProductPrecision::kF32;
+  static constexpr Instruction kInstruction = Instruction::kMulAdd;
   static constexpr size_t kTileRows = 6;
   static constexpr size_t kTileVectors = kVectorsInSixRows;
   static constexpr BlockSizes kBlocks = BlockSizesFor(Precision::kF32, HWY_MAX_BYTES);
@@ -36,8 +37,8 @@ struct F32Kernel : ElementwisePacking<F32Kernel>, FloatEpilogue {
   }
 
   template <class D>
-  static HWY_INLINE hn::Vec<D> MulAdd(D d, const float* a, const float* b, hn::Vec<D> sum) {
-    return hn::MulAdd(hn::Set(d, *a), hn::LoadU(d, b), sum);
+  static HWY_INLINE hn::Vec<D> MulAdd(D /*d*/, hn::Vec<D> a, hn::Vec<D> b, hn::Vec<D> sum) {
+    return hn::MulAdd(a, b, sum);
   }
 };
 

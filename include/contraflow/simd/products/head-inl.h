@@ -179,7 +179,7 @@ class HeadChunks {
   }
 
   void Multiply(std::initializer_list<Product> products) const {
-    RunProducts<Int8Kernel>(D(), ctx_, {products.begin(), products.size()});
+    RunInt8Products(D(), ctx_, {products.begin(), products.size()});
   }
 
   Context& ctx_;

@@ -26,25 +26,42 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
-struct Int8Kernel : Int8Packing<Int8Kernel> {
-  using Packed = std::conditional_t<kHasInt8Dot, int8_t, int16_t>;
+// Highway does not reach AVX-VNNI. The intrinsic would need a target attribute on the whole tile.
+template <class Words>
+HWY_INLINE Words AddVnniDots(Words sums, [[maybe_unused]] Words unsigned_bytes,
+                             [[maybe_unused]] Words signed_bytes) {
+#if CONTRAFLOW_DETAIL_AVX_VNNI && HWY_TARGET == HWY_AVX2
+  __asm__("%{vex%} vpdpbusd %2, %1, %0"
+          : "+x"(sums.raw)
+          : "x"(unsigned_bytes.raw), "x"(signed_bytes.raw));
+#endif
+  return sums;
+}
+
+template <bool kDot>
+struct Int8Kernel : Int8Packing<Int8Kernel<kDot>, kDot> {
+  using Packed = std::conditional_t<kDot, int8_t, int16_t>;
   using Sum = int32_t;
+  static constexpr Instruction kInstruction =
+      kDot ? Instruction::kInt8Dot : Instruction::kInt16Pairs;
   static constexpr size_t kTileRows = 6;
   static constexpr size_t kTileVectors = kVectorsInSixRows;
   static constexpr BlockSizes kBlocks = BlockSizesFor(Precision::kInt8, HWY_MAX_BYTES);
 
   template <class D, class Sums>
-  static HWY_INLINE Sums MulAdd(D d, const float* a, const float* b, Sums sums) {
+  static HWY_INLINE Sums MulAdd(D /*d*/, hn::Vec<D> a, hn::Vec<D> b, Sums sums) {
     const hn::RebindToSigned<D> di;
-    const auto left = hn::Set(di, WordAt(a));
-    const auto right = hn::BitCast(di, hn::LoadU(d, b));
+    const auto left = hn::BitCast(di, a);
+    const auto right = hn::BitCast(di, b);
 #if HWY_TARGET == HWY_SCALAR
     const auto low = [](auto v) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(v)); };
     return hn::MulAdd(low(left), low(right),
                       hn::MulAdd(hn::ShiftRight<16>(left), hn::ShiftRight<16>(right), sums));
 #else
     const hn::Repartition<Packed, D> packed;
-    if constexpr (kHasInt8Dot) {
+    if constexpr (kDot && kMayHaveVnni) {
+      return AddVnniDots(sums, right, left);
+    } else if constexpr (kDot) {
       const hn::Repartition<std::conditional_t<kUnsignedRight, uint8_t, int8_t>, D> of_right;
       return hn::SumOfMulQuadAccumulate(di, hn::BitCast(of_right, right), hn::BitCast(packed, left),
                                         sums);
@@ -85,7 +102,8 @@ struct Int8Kernel : Int8Packing<Int8Kernel> {
     const auto* a = reinterpret_cast<const float*>(block.rider.address(row));
     const size_t n = hn::Lanes(d), row_step = block.rider.stride(), b_step = block.b.depth_step;
     for (size_t left = block.rider.cols(); left != 0; --left, ++a, b += b_step)
-      ((sums = F32Kernel::MulAdd(d, a + kI / kVectors * row_step, b + kI % kVectors * n, sums)),
+      ((sums = hn::MulAdd(hn::Set(d, a[kI / kVectors * row_step]),
+                          hn::LoadU(d, b + kI % kVectors * n), sums)),
        ...);
     FloatEpilogue::StoreTile<kVectors>(d, block, row, col, indices, sums...);
   }
@@ -96,6 +114,15 @@ struct Int8Kernel : Int8Packing<Int8Kernel> {
     return bits;
   }
 };
+
+// Calls `function(kernel)`. With or without AVX-VNNI, the bits are the same.
+template <class Function>
+HWY_INLINE void WithInt8Kernel([[maybe_unused]] Context& ctx, const Function& function) {
+  if constexpr (kMayHaveVnni) {
+    if (StateOf(ctx).avx_vnni) return function(Int8Kernel<kMayHaveVnni>());
+  }
+  function(Int8Kernel<kHasInt8Dot>());
+}
 
 CONTRAFLOW_END_KERNELS
 HWY_AFTER_NAMESPACE();

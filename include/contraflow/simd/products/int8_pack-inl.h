@@ -23,10 +23,10 @@ HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
 // A panel of B holds its words, their trailer, and then the rider's right operand in f32.
-template <class Kernel>
+template <class Kernel, bool kDot>
 struct Int8Packing {
   static constexpr DepthCut Cut(size_t depth) { return Int8Cut(depth); }
-  static constexpr size_t Words(size_t depth) { return Int8Words(depth) * (kHasInt8Dot ? 1 : 2); }
+  static constexpr size_t Words(size_t depth) { return Int8Words(depth) * (kDot ? 1 : 2); }
   static constexpr size_t PanelWords(size_t depth) {
     return Words(depth) + kUsedTrailerWords + kMostRiderDepth;
   }
@@ -34,6 +34,7 @@ struct Int8Packing {
   static constexpr size_t MostColumns(const Term& term) {
     return term.b.int8 != nullptr ? BlockSizes::kMostColumns : Kernel::kBlocks.max_cols;
   }
+  static bool RepacksA(const Term& term) { return term.b.int8 != nullptr; }
   static constexpr size_t RunRows(const Operand& /*a*/) { return Kernel::kBlocks.run_rows; }
 
   // Whether `next` can ride on `term`. An adapter's term then costs no pass over the output.
@@ -50,11 +51,11 @@ struct Int8Packing {
   static Broadcasts PackA(D d, const Step& step, Range rows, const PackingScratch& buffers) {
     const AnyConstView words = step.MemoryOfA(rows);
     const auto* first = reinterpret_cast<const float*>(words.data());
-    if constexpr (kHasInt8Dot) return {.data = first, .row_step = words.stride(), .depth_step = 1};
+    if constexpr (kDot) return {.data = first, .row_step = words.stride(), .depth_step = 1};
     const size_t count = Int8Words(step.depth.size());
     const size_t stride = OddLineStride(2 * count + kTrailerWords, sizeof(float));
     for (size_t row = 0; row < rows.size(); ++row)
-      WidenWords(d, first + row * words.stride(), count, 1, buffers.a + row * stride);
+      WidenWords(d, first + row * words.stride(), count, 1, Side::kLeft, buffers.a + row * stride);
     return {.data = buffers.a, .row_step = stride, .depth_step = 1};
   }
 
@@ -72,9 +73,9 @@ struct Int8Packing {
     } else {
       RoundB(d, step, cols, panels, buffers);
     }
-    for (size_t col = 0; !kHasInt8Dot && col < cols.size(); col += width) {
+    for (size_t col = 0; !kDot && col < cols.size(); col += width) {
       float* panel = ColumnAt<Kernel>(d, panels, col);
-      WidenWords(d, panel, Int8Words(step.depth.size()), width, panel);
+      WidenWords(d, panel, Int8Words(step.depth.size()), width, Side::kRight, panel);
     }
     if (step.rider != nullptr) PackRider(d, step, cols, panels, buffers);
     return panels;
@@ -199,15 +200,16 @@ struct Int8Packing {
   // From `count` words of four bytes and their trailer, for `width` columns side by side, to twice
   // as many words of two. `to` may be `from`.
   template <class D>
-  static HWY_NOINLINE void WidenWords(D d, const float* from, size_t count, size_t width,
+  static HWY_NOINLINE void WidenWords(D d, const float* from, size_t count, size_t width, Side side,
                                       float* to) {
     const hn::RebindToSigned<D> di;
     const size_t size = count * width;
+    const int32_t sign_bits = kUnsignedRight && side == Side::kRight ? 0 : 0x00800080;
     std::copy_n(from + size, kUsedTrailerWords * width, to + 2 * size);
     ForLanes(d, size, [=](auto lanes) HWY_ATTR {
       const auto words = hn::BitCast(di, lanes.Load(from));
       const auto widened = [=](auto bytes) HWY_ATTR {
-        const auto signs = hn::And(bytes, hn::Set(di, 0x00800080));
+        const auto signs = hn::And(bytes, hn::Set(di, sign_bits));
         const auto extension = hn::Sub(hn::ShiftLeft<9>(signs), hn::ShiftLeft<1>(signs));
         return hn::BitCast(d, hn::OrAnd(extension, bytes, hn::Set(di, 0x00FF00FF)));
       };

@@ -45,7 +45,7 @@ bool HasMassiveElement(D d, const AnyConstView& x, size_t row) {
 // Some tokens of an operand whose depth is its width.
 template <class D>
 void RoundAlongWidth(D d, const Int8Operand& operand, Range tokens, ScratchCursor scratch) {
-  const PackingScratch buffers(scratch, Int8Kernel::kBlocks);
+  const PackingScratch buffers(scratch, Int8Blocks());
   const DepthCut cut = Int8Cut(operand.depth);
   constexpr size_t kTogether = 4;  // rows that stay in the cache for the second look
   for (size_t first = tokens.begin; first < tokens.end; first += kTogether) {
@@ -63,7 +63,7 @@ void RoundAlongWidth(D d, const Int8Operand& operand, Range tokens, ScratchCurso
 template <class D>
 void RoundAlongTokens(D d, const Int8Operand& operand, Range cols, const size_t* picked,
                       ScratchCursor scratch) {
-  const PackingScratch buffers(scratch, Int8Kernel::kBlocks);
+  const PackingScratch buffers(scratch, Int8Blocks());
   const DepthCut cut = Int8Cut(operand.depth);
   for (size_t block = 0; block < cut.count(); ++block) {
     const Range depth = cut[block];
@@ -139,6 +139,12 @@ size_t PickTokens(D d, std::span<const Int8Operand> operands, size_t tokens, siz
 }
 
 template <class D>
+void RunInt8Products(D d, Context& ctx, std::span<const Product> products) {
+  WithInt8Kernel(ctx,
+                 [&]<class Kernel>(Kernel) HWY_ATTR { RunProducts<Kernel>(d, ctx, products); });
+}
+
+template <class D>
 void Run(D d, Context& ctx, const Int8ProductsArgs& args) {
   size_t* picked = TakeShared(ctx, args).picked_tokens;
   const size_t tokens = PickTokens(d, args.operands, args.tokens(), picked);
@@ -146,7 +152,7 @@ void Run(D d, Context& ctx, const Int8ProductsArgs& args) {
     if (operand.along_tokens) operand.depth = tokens;
   }
   RoundOperands(d, ctx, args.operands, picked);
-  RunProducts<Int8Kernel>(d, ctx, args.products.products);
+  RunInt8Products(d, ctx, args.products.products);
 }
 
 template <class D>
@@ -154,12 +160,12 @@ void Run(D d, Context& ctx, const RoundWeightsArgs& args) {
   Term term = {.a = {}, .b = args.weights};
   term.b.kept = &args.strips;
   const DepthCut cut = Int8Cut(term.b.rows());
-  const size_t share = std::max(PanelWidth<Int8Kernel>(d), kInt8StripColumns);
+  const size_t share = std::max(PanelWidth<Int8Kernel<kHasInt8Dot>>(d), kInt8StripColumns);
   ForRanges(ctx, term.b.cols(), share, [&](Range cols, ScratchCursor scratch) HWY_ATTR {
-    const PackingScratch buffers(scratch, Int8Kernel::kBlocks);
+    const PackingScratch buffers(scratch, Int8Blocks());
     for (size_t block = 0; block < cut.count(); ++block)
-      Int8Kernel::Keep(d, {.term = term, .item = 0, .block = block, .depth = cut[block]}, cols,
-                       buffers);
+      Int8Kernel<kHasInt8Dot>::Keep(
+          d, {.term = term, .item = 0, .block = block, .depth = cut[block]}, cols, buffers);
   });
 }
 

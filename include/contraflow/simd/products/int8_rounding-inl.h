@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "contraflow/core/cpu_features.h"
 #include "contraflow/core/targets.h"
 #include "contraflow/simd/args/int8_operand.h"
 #include "contraflow/simd/lanes-inl.h"
@@ -20,9 +21,12 @@ CONTRAFLOW_BEGIN_KERNELS
 
 inline constexpr bool kHasInt8Dot = (HWY_TARGET & kInt8DotTargets) != 0;
 
+// AVX-VNNI gives some AVX2 CPUs that dot product too. Operands are rounded alike on all of them.
+inline constexpr bool kMayHaveVnni = CONTRAFLOW_DETAIL_AVX_VNNI && HWY_TARGET == HWY_AVX2;
+
 // The dot product of x86 takes one unsigned operand. So 128 is added to the right one, and each
 // row of the left one carries the offset that takes it out again.
-inline constexpr bool kUnsignedRight = HWY_ARCH_X86 && kHasInt8Dot;
+inline constexpr bool kUnsignedRight = (HWY_ARCH_X86 && kHasInt8Dot) || kMayHaveVnni;
 
 // Compares the bits, so that an infinity or a NaN wins and reaches the scale.
 template <class D, class... Vectors>

@@ -8,11 +8,11 @@
 //   kBuilt, Suits            whether this target has it, and whether a context should take it
 //   Cut, Words, PanelWords   how a depth falls into blocks, and what a block takes when packed
 //   PackA, PackB, RunRows    the packing of a block for a product
-//   MostColumns              the width of such a block
+//   MostColumns, RepacksA    the width of such a block, and whether a narrow one costs more
 //   PackLeft, PackRight      and their transposed forms, for attention. ElementwisePacking makes
 //                            these four lines from LoadWords, which packs the next of `rows` rows
 //                            that lie `stride` apart
-//   MulAdd                   adds a word of A times a vector of B's words to a vector of sums
+//   MulAdd, kInstruction     adds the products of two vectors of words to a vector of sums
 //   Stores, StoreTile        the epilogue, such as FloatEpilogue
 //
 // Int8Kernel is such a struct too, but is not chosen here: it takes the terms that an op has asked
@@ -33,6 +33,7 @@
 #include "contraflow/core/product_precision.h"
 #include "contraflow/simd/products/bf16_kernel-inl.h"
 #include "contraflow/simd/products/f32_kernel-inl.h"
+#include "contraflow/simd/products/library-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
@@ -83,6 +84,7 @@ using ChosenKernel = FirstThatFits<Bf16Kernel, F32Kernel>;
 
 // The type to which products of this precision round their operands as they pack them.
 inline ElementType PackedType(Context& ctx, ProductPrecision precision) {
+  if (!StateOf(ctx).gemm_workers.empty()) return LibraryType(StateOf(ctx), precision);
   return ChosenKernel(ctx, precision).Visit([](auto kernel) HWY_ATTR {
     return kElementType<typename decltype(kernel)::Packed>;
   });

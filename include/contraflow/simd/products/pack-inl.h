@@ -34,6 +34,12 @@ struct ElementwisePacking {
 
   static constexpr size_t MostColumns(const Term& /*term*/) { return Kernel::kBlocks.max_cols; }
 
+  static bool RepacksA(const Term& term) {
+    const StoredMatrix& a = term.a.stored;
+    if (NeedsExpanding(a) || a.elements.type() != kElementType<typename Kernel::Packed>)
+      return true;
+    return term.a.transposed && !ColumnsServeAsRows(a.elements);
+  }
   static size_t RunRows(const Operand& a) {
     if (NeedsExpanding(a.stored)) return PackingScratch::kStripeRows;
     return a.transposed ? Kernel::kBlocks.run_rows : Kernel::kBlocks.run_rows / 2;
@@ -96,12 +102,10 @@ struct ElementwisePacking {
     return {.data = buffer, .row_step = buffer_stride, .depth_step = 1};
   }
 
-  // The transpose of `source` as a left operand. It is used where it lies if each element is a word
-  // already, unless a column falls into a few cache sets.
+  // The transpose of `source` as a left operand, where it lies if it can be.
   template <class D>
   static Broadcasts PackLeftTransposed(D d, const AnyConstView& source, float* buffer) {
-    if (kPerWord<Kernel> == 1 && source.type() == kElementType<typename Kernel::Packed> &&
-        !CrowdsCacheSets(source.stride(), sizeof(float))) {
+    if (ColumnsServeAsRows(source)) {
       return {.data = reinterpret_cast<const float*>(source.data()),
               .row_step = 1,
               .depth_step = source.stride()};
@@ -150,6 +154,12 @@ struct ElementwisePacking {
  private:
   friend Kernel;
   ElementwisePacking() = default;
+
+  // If each element is a word already, unless a column falls into a few cache sets.
+  static bool ColumnsServeAsRows(const AnyConstView& source) {
+    return kPerWord<Kernel> == 1 && source.type() == kElementType<typename Kernel::Packed> &&
+           !CrowdsCacheSets(source.stride(), sizeof(float));
+  }
 };
 
 CONTRAFLOW_END_KERNELS

@@ -41,19 +41,27 @@ class Steps {
     for (size_t i = 0; i < product.term_count; ++i) {
       const Term& term = product.terms[i];
       if (i != 0 && RiderOf(i - 1) != nullptr) continue;
-      WithKernelOf<Kernel, Rounded>(term, [&](auto kernel) {
-        cuts_[i] = kernel.Cut(term.depth());
-        const size_t words = std::max<size_t>(kernel.PanelWords(cuts_[i].length()), 1);
-        most_cols_ =
-            std::min({most_cols_, kernel.MostColumns(term), kernel.kBlocks.packed_b / words});
-      });
+      cuts_[i] = WithKernelOf<Kernel, Rounded>(
+          term, [&](auto kernel) { return kernel.Cut(term.depth()); });
       per_item_ += cuts_[i].count();
     }
   }
 
   size_t size() const { return per_item_ * product_.summed_items; }
-  // Whose block of B fits its buffer at every step.
-  size_t most_cols() const { return most_cols_; }
+  // Whose block of B fits its buffer and a cache of `cache_bytes`, at every step.
+  size_t MostColumns(size_t cache_bytes) const {
+    size_t most = BlockSizes::kMostColumns;
+    for (size_t i = 0; i < product_.term_count; ++i) {
+      if (cuts_[i].count() == 0) continue;
+      const Term& term = product_.terms[i];
+      WithKernelOf<Kernel, Rounded>(term, [&](auto kernel) {
+        const size_t room = kernel.kBlocks.RoomForB(cache_bytes);
+        most =
+            std::min({most, kernel.MostColumns(term), room / kernel.PanelWords(cuts_[i].length())});
+      });
+    }
+    return most;
+  }
 
   Step operator[](size_t index) const {
     size_t term = 0, block = index % per_item_;
@@ -79,7 +87,6 @@ class Steps {
   size_t item_;
   std::array<DepthCut, Product::kMaxTerms> cuts_;
   size_t per_item_ = 0;
-  size_t most_cols_ = BlockSizes::kMostColumns;
 };
 
 // `block` has all but its operands, and `next_b` is packed afterwards.
@@ -142,7 +149,7 @@ HWY_NOINLINE void MultiplyDepth(D d, const Share& share, Range next_cols, Scratc
   if (steps.size() == 0 ||
       (!base.empty() && (!product.bias.empty() || base.type() != ElementType::kF32))) {
     for (size_t row = 0; row < rows; ++row) {
-      share.Start(d, share.rows.begin + row, buffers.row);
+      StartRow(d, share, share.rows.begin + row, buffers.row);
       Convert(d, buffers.row, cols, first_sum + row * sums.stride());
     }
     block.start = first_sum;
@@ -151,7 +158,7 @@ HWY_NOINLINE void MultiplyDepth(D d, const Share& share, Range next_cols, Scratc
     block.start = reinterpret_cast<const float*>(base.address(share.rows.begin, share.cols.begin));
     block.start_stride = base.stride();
   } else if (!product.bias.empty()) {
-    block.start = Read(d, product.bias, share.bias(), buffers.row);
+    block.start = Read(d, product.bias, BiasOf(share), buffers.row);
   }
 
   for (size_t i = 0; i < steps.size(); ++i) {
@@ -197,11 +204,17 @@ void MultiplyShare(const Share& share, Range next_cols, ScratchCursor scratch) {
 }
 
 template <class Kernel, class Rounded, class D>
-ShareMethod TileMethod(D d, const Product& product) {
-  return {.row_unit = 2 * Kernel::kTileRows,
-          .col_unit = PanelWidth<Kernel>(d),
-          .most_cols = Steps<Kernel, Rounded>(product, 0).most_cols(),
-          .costly_b = product.terms[0].a.int8 != nullptr && product.terms[0].b.int8 == nullptr,
+ShareMethod TileMethod(D d, const Product& product, size_t cache_bytes) {
+  const Term& first = product.terms[0];
+  const bool repacks_a =
+      WithKernelOf<Kernel, Rounded>(first, [&](auto kernel) { return kernel.RepacksA(first); });
+  // A tall output has the smaller B to pack again, and the row ops around it also split it by rows.
+  const bool is_tall =
+      product.out.view.rows() >= product.out.view.cols() && first.a.int8 == nullptr;
+  return {.shape = {.row_unit = 2 * Kernel::kTileRows,
+                    .col_unit = PanelWidth<Kernel>(d),
+                    .most_cols = Steps<Kernel, Rounded>(product, 0).MostColumns(cache_bytes),
+                    .wide = repacks_a || is_tall},
           .run = &MultiplyShare<Kernel, Rounded, D>};
 }
 

@@ -1,5 +1,4 @@
-// What passes between the scheduler and the code that computes: the scheduler deals out shares of a
-// product's output, and a method says which shapes suit it and computes them.
+// What the methods that compute a share of a product have in common.
 
 #if defined(CONTRAFLOW_SIMD_PRODUCTS_SHARE_INL_H_) == defined(CONTRAFLOW_TARGET_TOGGLE)
 #ifdef CONTRAFLOW_SIMD_PRODUCTS_SHARE_INL_H_
@@ -11,6 +10,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "contraflow/simd/args/product_line.h"
 #include "contraflow/simd/args/products.h"
 #include "contraflow/simd/operand-inl.h"
 #include "contraflow/simd/rows/rows-inl.h"
@@ -18,31 +18,18 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
-// Some rows and columns of one separate item of a product.
-struct Share {
-  const Product& product;
-  size_t item;
-  Range rows, cols;
+inline Piece BiasOf(const Share& share) {
+  return {0, share.item * share.product.out.view.cols() + share.cols.begin, share.cols.size()};
+}
 
-  AnyView out() const {
-    const AnyView& first = product.out.view;
-    return {first.address(0, item * product.out_step), first.type(), first.rows(), first.cols(),
-            first.stride()};
-  }
-  // What the terms are added to, apart from the bias; may be empty.
-  AnyConstView base() const {
-    return product.out.mode == GradientMode::kAccumulate ? out() : product.residual;
-  }
-  Piece bias() const { return {0, item * product.out.view.cols() + cols.begin, cols.size()}; }
-
-  // Writes bias plus base for one row.
-  template <class D>
-  void Start(D d, size_t row, float* to) const {
-    std::fill_n(to, cols.size(), 0.0f);
-    if (!product.bias.empty()) AddPiece(d, product.bias, bias(), to);
-    if (!base().empty()) AddPiece(d, base(), {row, cols.begin, cols.size()}, to);
-  }
-};
+// Writes bias plus base for one row.
+template <class D>
+HWY_NOINLINE void StartRow(D d, const Share& share, size_t row, float* to) {
+  std::fill_n(to, share.cols.size(), 0.0f);
+  if (!share.product.bias.empty()) AddPiece(d, share.product.bias, BiasOf(share), to);
+  if (!share.base().empty())
+    AddPiece(d, share.base(), {row, share.cols.begin, share.cols.size()}, to);
+}
 
 // One block of the depth of one term.
 struct Step {
@@ -69,16 +56,6 @@ struct Step {
   AnyConstView Words(const Int8Operand& operand, Range rows) const {
     return Part(operand.words, rows, Int8BlockWords(depth, block));
   }
-};
-
-struct ShareMethod {
-  size_t row_unit = 0;   // shares start at a multiple of these rows,
-  size_t col_unit = 0;   // and of these columns
-  size_t most_cols = 0;  // whose part of B stays in the cache
-  bool packs = true;
-  bool costly_b = false;  // weights in int8, which no two tasks should both pack
-  // `next_cols` are those that this worker takes next, if any.
-  void (*run)(const Share& share, Range next_cols, ScratchCursor scratch) = nullptr;
 };
 
 CONTRAFLOW_END_KERNELS

@@ -20,20 +20,6 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
-// With a step of 1, lane i is the sum of row i of a square.
-template <size_t kStep, class D>
-HWY_INLINE hn::Vec<D> SumsOfRows(D d, const float* first) {
-  if constexpr (kStep == kSquareSide) {
-    return hn::LoadU(d, first);
-  } else {
-#if HWY_TARGET != HWY_SCALAR
-    const auto even = SumsOfRows<2 * kStep>(d, first),
-               odd = SumsOfRows<2 * kStep>(d, first + kStep * kSquareSide);
-    return hn::Add(hn::InterleaveWholeLower(d, even, odd), hn::InterleaveWholeUpper(d, even, odd));
-#endif
-  }
-}
-
 // The dot products of x with kSquareSide rows of weights.
 template <class D, size_t... kCol, class... Sums>
 HWY_INLINE hn::Vec<D> SumDots(D d, const float* x, const float* w, size_t stride, size_t depth,

@@ -11,8 +11,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <utility>
 
+#include "contraflow/simd/args/peak.h"
 #include "contraflow/simd/products/lookahead.h"
 #include "contraflow/simd/rows/rows-inl.h"
 
@@ -76,6 +79,14 @@ struct Block {
   AnyConstView rider = {};  // the left operand of Step::rider; its right one is packed with b
 };
 
+// As bytes, because the word may be two bf16 that lie where they were written.
+template <class D>
+HWY_INLINE hn::Vec<D> BroadcastWord(D d, const float* word) {
+  uint32_t bits = 0;
+  std::memcpy(&bits, word, sizeof bits);
+  return hn::BitCast(d, hn::Set(hn::RebindToUnsigned<D>(), bits));
+}
+
 template <class Kernel, size_t kVectors, class D, size_t... kI, class... Sums>
 HWY_INLINE void RunTile(D d, const Block& block, size_t row, size_t col, Upcoming upcoming,
                         std::index_sequence<kI...> indices, Sums... sums) {
@@ -88,7 +99,9 @@ HWY_INLINE void RunTile(D d, const Block& block, size_t row, size_t col, Upcomin
     upcoming.FetchOne();
     for (const size_t rest = left - std::min<size_t>(left, 8); left != rest;
          --left, a += a_step, b += b_step) {
-      ((sums = Kernel::MulAdd(d, a + kI / kVectors * row_step, b + kI % kVectors * n, sums)), ...);
+      ((sums = Kernel::MulAdd(d, BroadcastWord(d, a + kI / kVectors * row_step),
+                              hn::LoadU(d, b + kI % kVectors * n), sums)),
+       ...);
     }
   }
   Kernel::template StoreTile<kVectors>(d, block, row, col, indices, sums...);

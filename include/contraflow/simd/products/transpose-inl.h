@@ -70,6 +70,20 @@ HWY_NOINLINE void Transpose(D /*d*/, const float* from, size_t from_stride, size
   }
 }
 
+// With a step of 1, lane i is the sum of row i of a square.
+template <size_t kStep, class D>
+HWY_INLINE hn::Vec<D> SumsOfRows(D d, const float* first) {
+  if constexpr (kStep == kSquareSide) {
+    return hn::LoadU(d, first);
+  } else {
+#if HWY_TARGET != HWY_SCALAR
+    const auto even = SumsOfRows<2 * kStep>(d, first),
+               odd = SumsOfRows<2 * kStep>(d, first + kStep * kSquareSide);
+    return hn::Add(hn::InterleaveWholeLower(d, even, odd), hn::InterleaveWholeUpper(d, even, odd));
+#endif
+  }
+}
+
 CONTRAFLOW_END_KERNELS
 HWY_AFTER_NAMESPACE();
 

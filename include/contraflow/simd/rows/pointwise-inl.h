@@ -178,6 +178,17 @@ void ActivationPiece(const ActivationArgs& args, const Pieces<T>& p) {
   });
 }
 
+// The slope of tanh(x) is four times that of sigmoid(2 x), which needs no tanh.
+template <class D>
+void TanhVJPPiece(const ActivationArgs& /*args*/, const Pieces<float>& p) {
+  ForLanes(D(), p.at.size, [p](auto lanes) HWY_ATTR {
+    const auto x = lanes.Load(p.in[0]);
+    auto slope = hn::Zero(D());
+    Sigmoid(D(), hn::Add(x, x), slope);
+    lanes.Store(hn::Mul(hn::Mul(slope, hn::Set(D(), 4)), lanes.Load(p.in[1])), p.out[0]);
+  });
+}
+
 template <class D, class T, size_t... kI>
 PieceBody<ActivationArgs, T> ActivationBody(const ActivationArgs& args,
                                             std::index_sequence<kI...> /*all*/) {
@@ -191,7 +202,11 @@ PieceBody<ActivationArgs, T> ActivationBody(const ActivationArgs& args,
 // Only the first three activations, those of MLPs, have a body for bf16.
 template <class D>
 void Run(D d, Context& ctx, const ActivationArgs& args) {
-  ForPieces(d, ctx, args, ActivationBody<D, float>(args, std::make_index_sequence<size_t{7} * 4>()),
+  auto body = ActivationBody<D, float>(args, std::make_index_sequence<size_t{7} * 4>());
+  if (args.activation == Activation::kTanh && args.pass == ActivationPass::kPlainVJP &&
+      args.cap == 1)
+    body = TanhVJPPiece<D>;
+  ForPieces(d, ctx, args, body,
             ActivationBody<D, bf16>(args, std::make_index_sequence<size_t{3} * 4>()));
 }
 

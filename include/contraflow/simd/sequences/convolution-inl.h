@@ -13,6 +13,7 @@
 #include "contraflow/simd/args/recurrence.h"
 #include "contraflow/simd/products/lookahead.h"
 #include "contraflow/simd/rows/rows-inl.h"
+#include "contraflow/simd/sequences/strips-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
@@ -48,17 +49,6 @@ inline size_t StripWidth(const Context& ctx, size_t channels) {
                     kMostChannels);
 }
 
-// Calls `body(sequence, channels, worker's scratch)` in parallel.
-template <class Body>
-void ForSequenceBlocks(Context& ctx, const SequenceWalk& walk, size_t width, const Body& body) {
-  const size_t blocks = DivideUp(walk.x.cols(), width);
-  ctx.ParallelFor(walk.sequences() * blocks, [&](size_t task, size_t worker) HWY_ATTR {
-    const size_t begin = task % blocks * width;
-    body(task / blocks, Range{begin, std::min(begin + width, walk.x.cols())},
-         WorkerScratch(ctx, worker));
-  });
-}
-
 template <class D>
 void Run(D d, Context& ctx, const ConvolutionArgs& args) {
   const size_t past = args.w.rows() - 1;
@@ -73,7 +63,7 @@ void Run(D d, Context& ctx, const ConvolutionArgs& args) {
                       ReadTaps(d, args.w, cols, w);
                       std::fill_n(bias, size, 0.0f);
                       if (!args.bias.empty()) Widen(d, args.bias, {0, cols.begin, size}, bias);
-                      inputs.Clear();  // step t is at t + past
+                      inputs.Clear(size);  // step t is at t + past
                       const auto state = [&](size_t j) HWY_ATTR {
                         return &args.state.values(s, j * args.x.cols() + cols.begin);
                       };
@@ -104,7 +94,7 @@ void Run(D d, Context& ctx, const ConvolutionVJPArgs& args) {
               const size_t size = cols.size();
               const auto [w, dw, dy, dbias, dx, buffer] = ConvolutionVJPArgs::Worker(scratch, args);
               ReadTaps(d, args.w, cols, w);
-              dw.Clear();
+              dw.Clear(size);
               std::fill_n(dbias, size, 0.0f);
               for (size_t s = 0; s < args.sequences(); ++s) {
                 const Segment rows = args.sequence(s);

@@ -14,7 +14,7 @@
 #include "contraflow/simd/args/recurrence.h"
 #include "contraflow/simd/math-inl.h"
 #include "contraflow/simd/rows/rows-inl.h"
-#include "contraflow/simd/sequences/convolution-inl.h"
+#include "contraflow/simd/sequences/strips-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
