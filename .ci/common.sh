@@ -6,7 +6,10 @@ cd "$(dirname "$script")/.."
 
 # CI makes warnings errors in the test preset.
 export CI=true
-export CONTRAFLOW_BUILD="$PWD/build/test" CONTRAFLOW_BIN="$PWD/build/test/bin/contraflow"
+export CONTRAFLOW_BUILD="$PWD/build/test"
+export CONTRAFLOW_BIN="$CONTRAFLOW_BUILD/bin/contraflow_without_libraries"
+# Outside the checkout, as a user's are, because the installed command refers to them.
+export MATRIX_LIBRARIES="${XDG_CACHE_HOME:-$HOME/.cache}/contraflow/matrix-libraries"
 export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
 
 from_debian() {
@@ -26,7 +29,7 @@ install_debian() {
 }
 
 install_matrix_libraries() {
-  from_conda matrix-libraries 'onednn=3.13=omp*' 'openblas=0.3.34=*pthreads*' actionlint
+  from_conda "$MATRIX_LIBRARIES" 'onednn=3.13=omp*' 'openblas=0.3.34=*pthreads*' actionlint
 }
 
 install_python() {
@@ -44,9 +47,10 @@ python_tool() {
   build/ci/python/bin/python -m "$@"
 }
 
-# from_conda FOLDER ARGUMENTS...: puts packages into build/ci/FOLDER, once.
+# from_conda FOLDER ARGUMENTS...: puts packages into FOLDER, counted from build/ci, once.
 from_conda() {
-  local prefix="$PWD/build/ci/$1"
+  local prefix=$1
+  [[ $prefix == /* ]] || prefix="$PWD/build/ci/$1"
   [[ -d $prefix/include ]] || micromamba create --yes --prefix "$prefix" \
     --override-channels --channel conda-forge "${@:2}"
 }

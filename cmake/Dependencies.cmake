@@ -51,18 +51,9 @@ if(CONTRAFLOW_MPI)
   find_package(MPI REQUIRED COMPONENTS CXX GLOBAL)
 endif()
 
-# These are never fetched. Our threads must be able to keep oneDNN from starting its own.
-set(dnnl_FOUND OFF)
-set(ContraflowCblas_FOUND OFF)
+# These are never fetched.
 if(CONTRAFLOW_MATRIX_LIBRARIES)
-  find_package(dnnl 3 CONFIG QUIET GLOBAL)
-  if(dnnl_FOUND)
-    find_package(OpenMP QUIET COMPONENTS CXX GLOBAL)
-    if(NOT OpenMP_FOUND OR NOT DNNL_CPU_RUNTIME MATCHES "^(OMP|SEQ)$")
-      message(STATUS "oneDNN is left out: it needs OpenMP, and its own build for OMP or SEQ")
-      set(dnnl_FOUND OFF)
-    endif()
-  endif()
+  find_package(ContraflowDnnl QUIET GLOBAL)
   find_package(ContraflowCblas QUIET GLOBAL)
 endif()
 
@@ -75,9 +66,8 @@ endif()
 
 # conda-forge builds C++ libraries against its own libstdc++, which may be newer than the system's.
 function(contraflow_use_own_runtime target prefix)
-  cmake_path(SET runtime NORMALIZE "${prefix}/lib/libstdc++.so.6")
-  if(EXISTS "${runtime}" AND EXISTS "${prefix}/conda-meta")
-    target_link_libraries(${target} INTERFACE "${runtime}")
+  if(EXISTS "${prefix}/lib/libstdc++.so.6")
+    target_link_libraries(${target} INTERFACE "${prefix}/lib/libstdc++.so.6")
   endif()
 endfunction()
 

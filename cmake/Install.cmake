@@ -28,15 +28,6 @@ if(CONTRAFLOW_COMMAND)
   set(origin "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
   set_target_properties(contraflow_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
                         INSTALL_RPATH "${origin}/${bundled_from_bin}/contraflow/lib")
-  # CMake leaves out folders inside the source tree.
-  foreach(library "${dnnl_DIR}/../../libdnnl" "${ContraflowCblas_LIBRARY}")
-    cmake_path(NORMAL_PATH library)
-    cmake_path(GET library PARENT_PATH folder)
-    cmake_path(IS_PREFIX PROJECT_SOURCE_DIR "${folder}" is_inside)
-    if(is_inside)
-      set_property(TARGET contraflow_command APPEND PROPERTY INSTALL_RPATH "${folder}")
-    endif()
-  endforeach()
   install(TARGETS contraflow_command)
   install(DIRECTORY examples/data DESTINATION "${CMAKE_INSTALL_DATADIR}/contraflow")
 endif()
@@ -48,7 +39,7 @@ write_basic_package_version_file(contraflow-config-version.cmake COMPATIBILITY S
 install(FILES "${PROJECT_BINARY_DIR}/contraflow-config.cmake"
               "${PROJECT_BINARY_DIR}/contraflow-config-version.cmake"
               cmake/FindContraflowPcre2.cmake cmake/FindContraflowUtf8proc.cmake
-              cmake/FindContraflowCblas.cmake
+              cmake/FindContraflowCblas.cmake cmake/FindContraflowDnnl.cmake
         DESTINATION "${package_dir}")
 
 # Writes name.pc. Each of USES is "pkg-config name:header:flags to link a bundled copy".

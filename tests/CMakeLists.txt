@@ -73,6 +73,11 @@ if(CONTRAFLOW_IO)
 endif()
 
 if(CONTRAFLOW_COMMAND)
+  # The Python tests start it thousands of times, some of them with little address space.
+  add_executable(contraflow_without_libraries ../apps/trainer/matrix_libraries.cc)
+  target_include_directories(contraflow_without_libraries PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(contraflow_without_libraries PRIVATE contraflow_command_objects)
+
   add_test(NAME command_test WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
            COMMAND "${CMAKE_COMMAND}" "-DPROGRAM=${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:contraflow_command>"
                    "-DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/command_test"

@@ -1,4 +1,4 @@
-set(libraries contraflow::precompiled contraflow::io contraflow_matrix_libraries CLI11::CLI11)
+set(libraries contraflow::precompiled contraflow::io CLI11::CLI11)
 set(options "-DCONTRAFLOW_VERSION=\"${PROJECT_VERSION}\"" ${CONTRAFLOW_O2})
 if(CONTRAFLOW_MPI)
   list(APPEND libraries contraflow::mpi)
@@ -10,6 +10,7 @@ if(WIN32)
   set_source_files_properties(system_windows.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 contraflow_add_program(contraflow_command SOURCES ${sources} LIBRARIES ${libraries} OPTIONS ${options})
+target_link_libraries(contraflow_command PRIVATE contraflow_matrix_libraries)
 set_target_properties(contraflow_command PROPERTIES OUTPUT_NAME contraflow)
 
 # The README's first command: train a small model, then let it write.

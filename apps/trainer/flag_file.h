@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "contraflow/io/dataset/text_blocks.h"
+#include "system.h"
 
 namespace cli {
 
@@ -28,7 +29,7 @@ inline std::vector<std::string> WithFlagsOfFile(std::vector<std::string> argumen
   if (named == arguments.end() || (*named == kFileFlag && named + 1 == arguments.end()))
     return arguments;
   const std::string path = *named == kFileFlag ? named[1] : named->substr(kFileFlag.size() + 1);
-  contraflow::detail::TextBlocks blocks(path);
+  contraflow::detail::TextBlocks blocks(PathOf(path));
   std::stringstream text{std::string(blocks.Next())};
   contraflow::detail::Require(blocks.Next().empty(), path,
                               ": this is too large for a file of flags");

@@ -14,6 +14,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "system.h"
+
 namespace cli {
 
 // For a flag whose 0 would be taken for its absence, or be refused later.
@@ -72,7 +74,7 @@ inline std::string Named(const std::string& path) { return path.empty() ? "is em
 
 inline CLI::Option* AddPath(CLI::App& app, const char* name, std::filesystem::path& path,
                             const char* kind, const char* help) {
-  const auto set = [&path](const std::string& text) { path = text; };
+  const auto set = [&path](const std::string& text) { path = PathOf(text); };
   return app.add_option_function<std::string>(name, set, help)->check(Named)->type_name(kind);
 }
 
@@ -80,8 +82,9 @@ inline CLI::Option* AddPath(CLI::App& app, const char* name, std::filesystem::pa
 inline CLI::Option* AddFiles(CLI::App& app, const char* name, std::filesystem::path& first,
                              std::vector<std::filesystem::path>& more, const char* help) {
   const auto set = [&first, &more](const std::vector<std::string>& files) {
-    first = files[0];
-    more.assign(files.begin() + 1, files.end());
+    first = PathOf(files[0]);
+    more.clear();
+    for (size_t i = 1; i < files.size(); ++i) more.push_back(PathOf(files[i]));
   };
   return app.add_option_function<std::vector<std::string>>(name, set, help)
       ->check(Named)

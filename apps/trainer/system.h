@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstddef>
 #include <cstdlib>
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,11 @@
 namespace cli {
 
 inline constexpr int kFailure = 1;
+
+// Arguments are UTF-8, which a path on Windows has to be told.
+inline std::filesystem::path PathOf(const std::string& text) {
+  return std::u8string(text.begin(), text.end());
+}
 
 #ifdef _WIN32
 

@@ -22,8 +22,12 @@
 #include "contraflow/core/matrix_library.h"
 #include "oneapi/dnnl/dnnl.hpp"
 
-#if DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP
+#if __has_include(<omp.h>)
 #include <omp.h>
+#else
+// clang often comes without that header, while oneDNN brings the library.
+extern "C" int omp_get_max_threads();              // NOLINT(readability-identifier-naming)
+extern "C" void omp_set_num_threads(int threads);  // NOLINT(readability-identifier-naming)
 #endif
 
 namespace contraflow {

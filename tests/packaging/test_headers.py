@@ -19,7 +19,7 @@ def headers():
 def test_compiles_alone(prefix, tmp_path, header):
     source = tmp_path / "alone.cc"
     source.write_text(f'#include "{header}"\n')
-    flags = [f"-isystem{MATRIX_LIBRARIES}/include"]
+    flags = [f"-idirafter{MATRIX_LIBRARIES}/include"]
     if header.endswith("/mpi.h"):
         folders = run("mpicxx", "--showme:incdirs").split()
         flags = ["-DOMPI_SKIP_MPICXX", *(f"-isystem{folder}" for folder in folders)]

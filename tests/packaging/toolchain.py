@@ -9,7 +9,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 CONSUMER = PROGRAMS.parent / "consumer"
-MATRIX_LIBRARIES = CHECKOUT / "build/ci/matrix-libraries"  # where .ci/run puts them
+MATRIX_LIBRARIES = os.environ.get("MATRIX_LIBRARIES", "/usr")  # the prefix of oneDNN and OpenBLAS
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror")
 
 

@@ -35,6 +35,11 @@ def command_line(*arguments: object) -> list[str]:
     return [os.environ["CONTRAFLOW_BIN"], *map(str, arguments)]
 
 
+def with_matrix_libraries(monkeypatch: Any) -> None:
+    """Takes the command that links oneDNN and OpenBLAS, which is slower to start."""
+    monkeypatch.setenv("CONTRAFLOW_BIN", str(Path(command_line()[0]).with_name("contraflow")))
+
+
 def run(*arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
     line = command_line(*arguments)
     return subprocess.run(

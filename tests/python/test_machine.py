@@ -3,11 +3,16 @@
 from pathlib import Path
 
 import pytest
-from command import EXAMPLE_DATA, TEXT, contraflow, figures, run
+from command import EXAMPLE_DATA, TEXT, contraflow, figures, run, with_matrix_libraries
 
 MODEL = EXAMPLE_DATA / "tiny-gemma"
 BENCH = ("bench", "--model", MODEL, "--steps", 1, "--warmup", 0)
 HAS_AMX = "amx_bf16" in Path("/proc/cpuinfo").read_text()
+
+
+@pytest.fixture(autouse=True)
+def libraries(monkeypatch):
+    with_matrix_libraries(monkeypatch)
 
 
 def test_a_library_is_the_default_only_for_a_matrix_unit():

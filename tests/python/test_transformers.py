@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 import torch
-from command import contraflow, refusal
+from command import contraflow, refusal, with_matrix_libraries
 from reference import (
     FAMILIES,
     LLAMA3_ROPE,
@@ -71,7 +71,8 @@ def test_packed_gradients_equal_separate_runs_on_every_target(family, small, dat
 
 
 @every_family
-def test_gradients_on_each_matrix_library(family, small, data, tmp_path):
+def test_gradients_on_each_matrix_library(family, small, data, tmp_path, monkeypatch):
+    with_matrix_libraries(monkeypatch)
     folder, expected = small(family)
     for kernel in ("onednn", "cblas"):
         ours = our_loss_and_gradients(folder, data, tmp_path, *SHAPE, "--kernel", kernel)

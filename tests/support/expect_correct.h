@@ -49,15 +49,15 @@ struct Rig {
 
   // Runs on one thread, and on others to see that they give the same bits.
   Results RunAtEachThreadCount(Trial& trial) {
-    const Results results = trial.Run(alone);
     if (TestsALibrary()) {
       // A library keeps its bits only among as many workers.
       ShufflingExecutor other(5);
       Context ctx(Options(std::string(five.target()), &other));
-      const Results on_five = trial.Run(five);
+      Results on_five = trial.Run(five);
       ExpectSameBits(trial.Run(ctx), on_five, "on 5 workers in another order");
       return on_five;
     }
+    Results results = trial.Run(alone);
     const size_t regions = shuffler.regions();
     ExpectSameBits(trial.Run(shuffled), results, "with shuffled tasks");
     if (shuffler.regions() != regions) {

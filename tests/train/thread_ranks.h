@@ -68,7 +68,7 @@ class ThreadRank final : public Communicator {
 
 inline void OnRanks(size_t ranks, const std::function<void(ThreadRank&)>& body) {
   Meeting meeting(ranks);
-  std::vector<std::jthread> threads;
+  std::vector<std::thread> threads;
   threads.reserve(ranks);
   for (size_t rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
@@ -76,6 +76,7 @@ inline void OnRanks(size_t ranks, const std::function<void(ThreadRank&)>& body) 
       body(communicator);
     });
   }
+  for (std::thread& thread : threads) thread.join();
 }
 
 }  // namespace contraflow::train_test

@@ -141,7 +141,7 @@ class TaskCuts {
         // Among many cores, some may have half the speed of the others.
         left_(width_ > 4 ? 0.5 : 0.35) {
     const auto least = static_cast<double>(std::max<uint64_t>(least_late_task, 8 * kLeastTask));
-    for (double left = static_cast<double>(total / width_) * left_;
+    for (double left = static_cast<double>(total) / static_cast<double>(width_) * left_;
          width_ > 1 && rounds_ < kMostRounds && left >= least; left *= left_)
       ++rounds_;
   }
