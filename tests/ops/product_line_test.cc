@@ -58,6 +58,43 @@ TEST(ProductLine, EachElementIsInOneShare) {
   }
 }
 
+// The sizes end within a panel, a word and a piece, and the depth has several blocks.
+TEST(ProductLine, LargeOperandsPackedForAllWorkersChangeNoBit) {
+  if (TestsALibrary()) GTEST_SKIP() << "a library packs for itself";
+  Tensor<float, kDynamic, kDynamic> w(131, 800), x(261, 800), dy(261, 131);
+  uint64_t seed = 0;
+  for (auto* input : {&w, &x, &dy}) testing::FillNormal(*input, Random(++seed));
+  const auto results = [&](const ContextOptions& options, const Weights& weights,
+                           Precision precision) {
+    Context ctx(options);
+    Tensor<float, kDynamic, kDynamic> y(261, 131), dw(131, 800), dx(261, 800);
+    MatMul(ctx, weights, x, y, precision);
+    MatMulVJP(ctx, weights, x, dy, Overwrite(dw), Overwrite(dx), precision);
+    HeadLossVJP(ctx, {.w = weights, .precision = precision}, x, std::vector<Token>(261, 7),
+                {.dw = Accumulate(dw)}, Accumulate(dx));
+    std::vector<float> all;
+    for (const auto* result : {&y, &dw, &dx}) all.insert(all.end(), result->begin(), result->end());
+    return all;
+  };
+  Context alone({.threads = 1});
+  const QuantizedMatrix blocks = Quantize(alone, w, BlockType::kQ8_0);
+  for (const std::string& target : Targets()) {
+    for (const Precision precision : {Precision::kF32, Precision::kBF16}) {
+      SCOPED_TRACE(Concat(detail::PrecisionName(precision), " on ", target));
+      const Weights weights = precision == Precision::kF32 ? Weights(blocks) : Weights(w);
+      ShufflingExecutor many(16);
+      ContextOptions options = {.threads = 1, .target = target, .bf16_method = Bf16Method::kDot};
+      const std::vector<float> expected = results(options, weights, precision);
+      options.executor = &many;
+      EXPECT_TRUE(results(options, weights, precision) == expected);
+      ShufflingExecutor fewer(15);
+      options.executor = &fewer;
+      EXPECT_TRUE(results(options, weights, precision) == expected);
+      EXPECT_GT(many.regions(), fewer.regions());  // those that pack
+    }
+  }
+}
+
 // Half of the cores are half as fast, as on a laptop. Each takes the next task when it is free.
 TEST(ProductLine, FastCoresDoNotWaitForSlowOnes) {
   for (const size_t workers : {2u, 8u, 16u}) {

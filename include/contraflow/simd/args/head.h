@@ -107,8 +107,8 @@ struct HeadLossArgs {
   std::span<float> row_losses = {};
   bool first_logits_are_there = false;
 
-  ScratchSize scratch(size_t /*workers*/) const {
-    return {.shared = BytesOf<HeadArgs::Chunk>(head),
+  ScratchSize scratch(size_t workers) const {
+    return {.shared = BytesOf<HeadArgs::Chunk>(head) + SharedPackingBytes(workers),
             .per_worker = head.WorkerBytes(targets.row_scratch(head.w.rows()))};
   }
   Work work() const { return head.Products(loss->tokens, !first_logits_are_there); }
@@ -129,8 +129,8 @@ struct HeadLogitsVJPArgs {
     float* logits;
   };
 
-  ScratchSize scratch(size_t /*workers*/) const {
-    return {.shared = BytesOf<HeadArgs::Chunk>(head),
+  ScratchSize scratch(size_t workers) const {
+    return {.shared = BytesOf<HeadArgs::Chunk>(head) + SharedPackingBytes(workers),
             .per_worker = head.WorkerBytes(BytesOf<Row>(*this))};
   }
   Work work() const { return head.Products(head.x.rows(), false); }

@@ -51,8 +51,9 @@ struct Int8ProductsArgs {
     size_t* picked_tokens;
   };
 
-  ScratchSize scratch(size_t /*workers*/) const {
-    return {.shared = BytesOf<Shared>(*this), .per_worker = ProductScratchBytes()};
+  ScratchSize scratch(size_t workers) const {
+    return {.shared = BytesOf<Shared>(*this) + SharedPackingBytes(workers),
+            .per_worker = ProductScratchBytes()};
   }
   Work work() const { return products.work(); }
 };

@@ -35,12 +35,24 @@ struct StoredMatrix {
   size_t first_col = 0;
 };
 
+// An operand that the workers have packed together. Its columns are those of B, or the rows of A.
+struct SharedPanels {
+  float* At(size_t depth, size_t col) const {
+    return data + depth / per_word * depth_step + col / width * panel_step + col % width;
+  }
+
+  float* data = nullptr;
+  size_t depth_step = 0, panel_step = 0;  // in words
+  size_t width = 0, per_word = 0;
+};
+
 struct Operand {
   StoredMatrix stored;
   bool transposed = false;
   size_t step = 0;  // elements from one item of a batch to the next; all items have the same scales
-  const Int8Operand* int8 = nullptr;  // the same matrix, if it is rounded beforehand
-  const AnyView* kept = nullptr;      // the same, for weights: see KeptStrips
+  const Int8Operand* int8 = nullptr;     // the same matrix, if it is rounded beforehand
+  const AnyView* kept = nullptr;         // the same, for weights: see KeptStrips
+  const SharedPanels* shared = nullptr;  // the same, packed for all workers
 
   size_t rows() const { return transposed ? stored.elements.cols() : stored.elements.rows(); }
   size_t cols() const { return transposed ? stored.elements.rows() : stored.elements.cols(); }

@@ -101,12 +101,19 @@ inline size_t ProductScratchBytes() {
   return bytes;
 }
 
+// The room for operands that the workers pack together. A few workers pack little twice.
+constexpr size_t SharedPackingBytes(size_t workers) {
+  return workers < 16 ? 0 : std::min<size_t>(workers, 128) * kHugePage;
+}
+
 struct ProductsArgs {
   static constexpr size_t kMaxProducts = 16;
 
   std::span<const Product> products;
 
-  ScratchSize scratch(size_t /*workers*/) const { return {.per_worker = ProductScratchBytes()}; }
+  ScratchSize scratch(size_t workers) const {
+    return {.shared = SharedPackingBytes(workers), .per_worker = ProductScratchBytes()};
+  }
   Work work() const {
     Work sum;
     for (const Product& product : products) sum.flops += 2 * product.multiply_adds();

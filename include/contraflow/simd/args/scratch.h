@@ -47,6 +47,7 @@ class ScratchCursor {
   }
 
   size_t used() const { return used_; }
+  size_t left() const { return capacity_ - used_; }
 
  private:
   std::byte* memory_ = nullptr;

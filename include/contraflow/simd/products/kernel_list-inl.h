@@ -7,7 +7,7 @@
 //   kBlocks                  its row of the table of block sizes
 //   kBuilt, Suits            whether this target has it, and whether a context should take it
 //   Cut, Words, PanelWords   how a depth falls into blocks, and what a block takes when packed
-//   PackA, PackB, RunRows    the packing of a block for a product
+//   PackA, PackB, RunRows    the packing of a block for a product, or by PackInto for all workers
 //   MostColumns, RepacksA    the width of such a block, and whether a narrow one costs more
 //   PackLeft, PackRight      and their transposed forms, for attention. ElementwisePacking makes
 //                            these four lines from LoadWords, which packs the next of `rows` rows

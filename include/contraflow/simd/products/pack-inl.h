@@ -23,6 +23,10 @@
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
 
+inline Panels PanelsAt(const SharedPanels& shared, size_t depth, size_t col) {
+  return {shared.At(depth, col), shared.depth_step, shared.panel_step};
+}
+
 // The packing of a kernel that converts each element on its own, to Kernel::Packed.
 template <class Kernel>
 struct ElementwisePacking {
@@ -36,6 +40,7 @@ struct ElementwisePacking {
 
   static bool RepacksA(const Term& term) {
     const StoredMatrix& a = term.a.stored;
+    if (term.a.shared != nullptr) return false;
     if (NeedsExpanding(a) || a.elements.type() != kElementType<typename Kernel::Packed>)
       return true;
     return term.a.transposed && !ColumnsServeAsRows(a.elements);
@@ -49,6 +54,11 @@ struct ElementwisePacking {
   static HWY_INLINE Broadcasts PackA(D d, const Step& step, Range rows,
                                      const PackingScratch& buffers) {
     const Operand& a = step.term.a;
+    if (a.shared != nullptr) {
+      return {.data = a.shared->At(step.depth.begin, rows.begin),
+              .row_step = 1,
+              .depth_step = a.shared->depth_step};
+    }
     const AnyConstView elements =
         Expanded(d, Stored(a, step.item, rows, step.depth), buffers.expanded);
     if (a.transposed) return PackLeftTransposed(d, elements, buffers.a);
@@ -58,22 +68,30 @@ struct ElementwisePacking {
   template <class D>
   static HWY_INLINE Panels PackB(D d, const Step& step, Range cols, const PackingScratch& buffers) {
     const Operand& b = step.term.b;
+    if (b.shared != nullptr) return PanelsAt(*b.shared, step.depth.begin, cols.begin);
     const size_t width = PanelWidth<Kernel>(d);
     const Panels panels = {
         .data = buffers.b, .depth_step = width, .panel_step = Words(step.depth.size()) * width};
+    PackInto(d, Stored(b, step.item, step.depth, cols), b.transposed, panels, buffers);
+    return panels;
+  }
+
+  // A block of a right operand, in any form.
+  template <class D>
+  static HWY_NOINLINE void PackInto(D d, const StoredMatrix& stored, bool transposed, Panels panels,
+                                    const PackingScratch& buffers) {
     const auto pack = [&](const AnyConstView& rows, size_t first) HWY_ATTR {
       Panels to = panels;
-      if (b.transposed) {
+      if (transposed) {
         to.data = ColumnAt<Kernel>(d, panels, first);
         PackRightTransposed(d, rows, to, buffers.transposing);
       } else {
-        to.data += Words(first) * width;
+        to.data += Words(first) * panels.depth_step;
         PackRight(d, rows, to);
       }
     };
-    ForExpanded(d, Stored(b, step.item, step.depth, cols),
-                b.transposed ? kSquareSide : PackingScratch::kStripeRows, buffers.expanded, pack);
-    return panels;
+    ForExpanded(d, stored, transposed ? kSquareSide : PackingScratch::kStripeRows, buffers.expanded,
+                pack);
   }
 
   // `source` as a left operand, with the depth along its rows. It is used where it lies if it can

@@ -34,6 +34,7 @@
 #include "contraflow/simd/products/library-inl.h"
 #include "contraflow/simd/products/product_block-inl.h"
 #include "contraflow/simd/products/share-inl.h"
+#include "contraflow/simd/products/shared_packing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 CONTRAFLOW_BEGIN_KERNELS
@@ -49,16 +50,24 @@ ShareMethod MethodFor(D d, Context& ctx, const Product& product) {
   });
 }
 
-// `Rounded` is the kernel for terms in int8. Callers without such terms leave it out, and so do
-// not compile it.
-template <class Rounded = void, class D>
-void RunProducts(D d, Context& ctx, std::span<const Product> products) {
+template <class Rounded, class D>
+HWY_NOINLINE void RunLine(D d, Context& ctx, std::span<const Product> products) {
   ProductLine line;
   for (const Product& product : products) {
     if (product.out.wanted() && !product.out.view.empty() && product.separate_items != 0)
       line.Add(product, MethodFor<Rounded>(d, ctx, product));
   }
   line.Run(ctx);
+}
+
+// `Rounded` is the kernel for terms in int8. Callers without such terms leave it out, and so do
+// not compile it. The caller's shared scratch must end in SharedPackingBytes of room.
+template <class Rounded = void, class D>
+void RunProducts(D d, Context& ctx, std::span<const Product> products) {
+  if (SharedPackingBytes(ctx.threads()) == 0) return RunLine<Rounded>(d, ctx, products);
+  SharedPacking packing(ctx, products);
+  PackForAllWorkers(d, ctx, packing);
+  RunLine<Rounded>(d, ctx, packing.products());
 }
 
 template <class D>

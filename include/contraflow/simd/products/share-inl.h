@@ -40,10 +40,16 @@ struct Step {
 
   // What packing reads for some rows of A, and for some columns of B.
   AnyConstView MemoryOfA(Range rows) const {
+    if (const SharedPanels* a = term.a.shared)
+      return FloatRows(a->At(depth.begin, rows.begin), depth.size() / a->per_word, rows.size(),
+                       a->depth_step);
     return term.a.int8 != nullptr ? Words(*term.a.int8, rows)
                                   : Stored(term.a, item, rows, depth).memory();
   }
   AnyConstView MemoryOfB(Range cols) const {
+    if (const SharedPanels* b = term.b.shared)
+      return FloatRows(b->At(depth.begin, cols.begin), DivideUp(cols.size(), b->width),
+                       depth.size() / b->per_word * b->width, b->panel_step);
     if (term.b.kept != nullptr) {
       const Range strips = {cols.begin / kKeptStripColumns, DivideUp(cols.end, kKeptStripColumns)};
       return Part(*term.b.kept, strips, KeptBlockWords(depth, block));
