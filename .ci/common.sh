@@ -7,6 +7,7 @@ cd "$(dirname "$script")/.."
 # CI makes warnings errors in the test preset.
 export CI=true
 export CONTRAFLOW_BUILD="$PWD/build/test"
+export PYTHONPATH="$CONTRAFLOW_BUILD/python"
 export CONTRAFLOW_BIN="$CONTRAFLOW_BUILD/bin/contraflow_without_libraries"
 # Outside the checkout, as a user's are, because the installed command refers to them.
 export MATRIX_LIBRARIES="${XDG_CACHE_HOME:-$HOME/.cache}/contraflow/matrix-libraries"

@@ -18,3 +18,6 @@ dependencies:
       - sentence-transformers==6.3.0
       - tokenizers==0.23.3
       - gguf==0.19.0
+      - nanobind==3.1.0
+      - tensorboard==2.22.0
+      - types-tqdm

@@ -21,6 +21,10 @@ if((CONTRAFLOW_COMMAND OR CONTRAFLOW_BENCHMARKS) AND NOT CONTRAFLOW_IO)
   message(FATAL_ERROR "CONTRAFLOW_COMMAND and CONTRAFLOW_BENCHMARKS need CONTRAFLOW_IO=ON.")
 endif()
 
+if(CONTRAFLOW_PYTHON AND NOT CONTRAFLOW_COMMAND)
+  message(FATAL_ERROR "CONTRAFLOW_PYTHON needs CONTRAFLOW_COMMAND=ON.")
+endif()
+
 if(CONTRAFLOW_IO)
   contraflow_require(nlohmann_json nlohmann_json::nlohmann_json VERSION 3.11
     INTO "${CONTRAFLOW_BUNDLED}" CONDA nlohmann_json=3.12
@@ -38,12 +42,13 @@ if(CONTRAFLOW_IO)
     URL https://github.com/JuliaStrings/utf8proc/archive/refs/tags/v2.9.0.tar.gz
     SHA256 18c1626e9fc5a2e192311e36b3010bfc698078f692888940f1fa150547abb0c1)
   # Only gzip data needs it, so a project that may not download can do without.
-  find_package(ZLIB QUIET GLOBAL)
   if(CONTRAFLOW_DOWNLOAD)
     contraflow_require(ZLIB ZLIB::ZLIB INTO "${CONTRAFLOW_BUNDLED}" CONDA zlib=1 libzlib=1
       URL https://github.com/madler/zlib/releases/download/v1.3.1/zlib-1.3.1.tar.gz
       SHA256 9a93b2b7dfdac77ceba5a558a580e74667dd6fede4585b91eefb60f03b72df23
       OPTIONS -DZLIB_BUILD_EXAMPLES=OFF)
+  else()
+    find_package(ZLIB QUIET GLOBAL)
   endif()
 endif()
 

@@ -28,7 +28,9 @@ if(CONTRAFLOW_COMMAND)
   set(origin "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
   set_target_properties(contraflow_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
                         INSTALL_RPATH "${origin}/${bundled_from_bin}/contraflow/lib")
-  install(TARGETS contraflow_command)
+  if(NOT (SKBUILD AND CONTRAFLOW_PYTHON))
+    install(TARGETS contraflow_command)
+  endif()
   install(DIRECTORY examples/data DESTINATION "${CMAKE_INSTALL_DATADIR}/contraflow")
 endif()
 

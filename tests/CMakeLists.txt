@@ -72,9 +72,16 @@ if(CONTRAFLOW_IO)
   endforeach()
 endif()
 
+# The tests in python/ run it.
+if(CONTRAFLOW_PYTHON)
+  add_subdirectory(../examples/c c)
+  target_compile_options(tune PRIVATE ${CONTRAFLOW_O0})
+endif()
+
 if(CONTRAFLOW_COMMAND)
   # The Python tests start it thousands of times, some of them with little address space.
-  add_executable(contraflow_without_libraries ../apps/trainer/matrix_libraries.cc)
+  add_executable(contraflow_without_libraries ../apps/trainer/main.cc
+                 ../apps/trainer/matrix_libraries.cc)
   target_include_directories(contraflow_without_libraries PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(contraflow_without_libraries PRIVATE contraflow_command_objects)
 

@@ -16,7 +16,7 @@ namespace cli {
 
 inline Outcome Chat(cf::Context& ctx, const Flags& flags) {
   Writer writer(flags);
-  Warn(writer.tokenizer.warnings());
+  Warn(flags, writer.tokenizer.warnings());
   const cf::io::ChatTemplate chat(writer.tokenizer, flags.job.chat);
   writer.Load(ctx, flags, {.max_tokens = 1024});
   const bool typed = InputIsTyped();

@@ -37,7 +37,7 @@ inline Outcome Classify(cf::Context& ctx, const Flags& flags) {
     classifier.LabelFiles(DataPaths(flags), add);
   }
   figures.update(out.Commit());
-  Warn(classifier.warnings());
+  Warn(flags, classifier.warnings());
   return {figures};
 }
 

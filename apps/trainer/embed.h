@@ -34,7 +34,7 @@ inline Outcome Embed(cf::Context& ctx, const Flags& flags) {
     embedder.EmbedFiles(DataPaths(flags), add);
   }
   figures.update(out.Commit());
-  Warn(embedder.warnings());
+  Warn(flags, embedder.warnings());
   return {figures};
 }
 

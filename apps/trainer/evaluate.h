@@ -3,7 +3,7 @@
 #ifndef CONTRAFLOW_APPS_TRAINER_EVALUATE_H_
 #define CONTRAFLOW_APPS_TRAINER_EVALUATE_H_
 
-#include <cstdio>
+#include <cmath>
 
 #include "contraflow/io/evaluation_job.h"
 #include "loading.h"
@@ -15,15 +15,15 @@ inline Outcome Evaluate(cf::Context& ctx, const Flags& flags) {
   cf::io::EvaluationJob job(ctx, flags.job);
   const cf::io::JobPlan& plan = job.plan();
   if (Leads(flags)) {
-    Warn(plan.warnings);
-    WarnOfLostExamples(plan.examples_cut, plan.examples_skipped, plan.length);
+    Warn(flags, plan.warnings);
+    WarnOfLostExamples(flags, plan.examples_cut, plan.examples_skipped, plan.length);
   }
   const auto [loss, figures] = job.Run();
   if (Leads(flags)) {
     if (!std::isfinite(loss.mean()))
-      Warn("the loss is not finite; the model's weights may have diverged");
-    std::printf("loss %.6f over %zu %s%s\n", loss.mean(), loss.tokens, UnitOfLoss(flags),
-                Listed(figures, ", ").c_str());
+      Warn(flags, "the loss is not finite; the model's weights may have diverged");
+    Print(flags, "loss ", Formatted("%.6f", loss.mean()), " over ", loss.tokens, " ",
+          UnitOfLoss(flags), Listed(figures, ", "));
   }
   Json json = figures;
   json.update({{"loss", loss.mean()}, {"tokens", loss.tokens}});

@@ -10,14 +10,14 @@ namespace cli {
 
 inline Outcome Export(cf::Context& ctx, const Flags& flags) {
   const cf::io::JobOptions& job = flags.job;
-  Warn(cf::io::ExportGguf(ctx, {.model = job.model,
-                                .adapter = job.adapter,
-                                .out = job.out,
-                                .type = flags.exported_type,
-                                .adapter_only = flags.adapter_only,
-                                .overwrite = job.overwrite})
-           .warnings);
-  return Saved(job.out);
+  Warn(flags, cf::io::ExportGguf(ctx, {.model = job.model,
+                                       .adapter = job.adapter,
+                                       .out = job.out,
+                                       .type = flags.exported_type,
+                                       .adapter_only = flags.adapter_only,
+                                       .overwrite = job.overwrite})
+                  .warnings);
+  return Saved(flags);
 }
 
 }  // namespace cli

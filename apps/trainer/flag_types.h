@@ -98,6 +98,9 @@ inline CLI::Option* AddNames(CLI::App& app, const char* name, std::vector<std::s
   return app.add_option(name, names, help)->delimiter(',')->take_all()->type_name("NAMES");
 }
 
+// For a repeated flag that takes any text. CLI11 would otherwise read "[PAD]" as a list of "PAD".
+inline void KeepBrackets(CLI::Option* option) { option->allow_extra_args(false); }
+
 }  // namespace cli
 
 #endif  // CONTRAFLOW_APPS_TRAINER_FLAG_TYPES_H_

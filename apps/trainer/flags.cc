@@ -131,8 +131,10 @@ void AddData(CLI::App& app, cf::io::JobOptions& job, const char* length_help) {
   app.add_flag("--append-eos", job.append_end_token, "End each text with the end token");
   AddCount(app, "--seq", job.length, length_help, 1);
   AddTemplate(app, job);
-  AddNames(app, "--add-tokens", job.tokenizer.added_tokens, "New tokens; the embedding grows");
-  AddNames(app, "--add-special-tokens", job.tokenizer.special_tokens, "The same, for markers");
+  KeepBrackets(
+      AddNames(app, "--add-tokens", job.tokenizer.added_tokens, "New tokens; the embedding grows"));
+  KeepBrackets(
+      AddNames(app, "--add-special-tokens", job.tokenizer.special_tokens, "The same, for markers"));
 }
 
 void AddLoss(CLI::App& app, cf::io::JobOptions& job) {
@@ -260,7 +262,8 @@ void AddWriting(CLI::App& app, Flags& flags, const char* limit_help, const char*
   SamplingFlags& sampling = flags.sampling;
   app.add_option("--system", flags.system, "The system message")->type_name("TEXT");
   AddTemplate(app, flags.job);
-  app.add_option("--stop", sampling.stops, "End at this text; may be repeated")->take_all();
+  KeepBrackets(
+      app.add_option("--stop", sampling.stops, "End at this text; may be repeated")->take_all());
   AddCount(app, "--max-tokens", sampling.max_tokens, limit_help);
   AddNumber(app, "--temperature", sampling.temperature, temperature_help);
   AddCount(app, "--top-k", sampling.top_k, "Sample among this many likeliest; default: all");
@@ -376,10 +379,7 @@ void CheckCombinations(const CLI::App& command, Flags& flags) {
           "--best-by needs --keep-best or --patience");
 }
 
-}  // namespace
-
-std::optional<int> ParseFlags(const std::vector<std::string>& words, Flags& flags) {
-  CLI::App app("Trains and runs language models on a CPU.", "contraflow");
+void AddCommands(CLI::App& app, Flags& flags) {
   app.set_version_flag("--version", "contraflow " CONTRAFLOW_VERSION);
   app.require_subcommand(0, 1);
   app.option_defaults()->take_last();
@@ -406,16 +406,52 @@ std::optional<int> ParseFlags(const std::vector<std::string>& words, Flags& flag
   add("report", Command::kReport, nullptr,
       "Measure this machine: its peaks, each kernel and a step");
   add("targets", Command::kTargets, nullptr, "List the SIMD targets that run here, best first");
+}
 
+// False if no command is named.
+bool ParseWith(CLI::App& app, const std::vector<std::string>& words, Flags& flags) {
+  AddCommands(app, flags);
+  std::vector<std::string> arguments = WithFlagsOfFile(words);
+  std::ranges::reverse(arguments);  // as CLI11 takes them
+  app.parse(arguments);
+  if (app.get_subcommands().empty()) return false;
+  CheckCombinations(*app.get_subcommands()[0], flags);
+  return true;
+}
+
+}  // namespace
+
+Flags ReadFlags(const std::vector<std::string>& words) {
+  Flags flags;
+  CLI::App app;
+  cf::detail::Require(ParseWith(app, words, flags), "no command is named");
+  return flags;
+}
+
+std::vector<FlagDescription> DescribeFlags(const std::string& command) {
+  Flags unused;
+  CLI::App app;
+  AddCommands(app, unused);
+  std::vector<FlagDescription> all;
+  for (const CLI::Option* option : app.get_subcommand(command)->get_options()) {
+    const std::string preset = option->get_default_str();
+    const bool is_switch = option->get_expected_min() == 0;
+    all.push_back(
+        {.name = option->get_lnames().at(0),
+         .value = is_switch ? "" : option->get_type_name(),
+         .help = option->get_description() +
+                 (is_switch || preset.empty() ? "" : "; default: " + preset),
+         .required = option->get_required(),
+         .repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll});
+  }
+  return all;
+}
+
+std::optional<int> ParseFlags(const std::vector<std::string>& words, Flags& flags) {
   constexpr int kWrongCall = 2;
+  CLI::App app("Trains and runs language models on a CPU.", "contraflow");
   try {
-    std::vector<std::string> arguments = WithFlagsOfFile(words);
-    std::ranges::reverse(arguments);  // as CLI11 takes them
-    app.parse(arguments);
-    if (!app.get_subcommands().empty()) {
-      CheckCombinations(*app.get_subcommands()[0], flags);
-      return std::nullopt;
-    }
+    if (ParseWith(app, words, flags)) return std::nullopt;
   } catch (const CLI::Success& answered) {
     return app.exit(answered);
   } catch (const std::runtime_error& error) {

@@ -17,6 +17,8 @@ namespace cli {
 
 namespace cf = contraflow;
 
+class Host;
+
 enum class Command : uint8_t {
   kTrain,
   kEval,
@@ -67,10 +69,24 @@ struct Flags {
   bool adapter_only = false;
 
   std::vector<std::string> warnings;  // about flags that have no effect
+  Host* host = nullptr;               // set by whoever runs the command
 };
 
 // Returns an exit status if the call was wrong or asked only for help.
 std::optional<int> ParseFlags(const std::vector<std::string>& words, Flags& flags);
+
+// The same for a caller that is no terminal. A wrong call throws a std::runtime_error.
+Flags ReadFlags(const std::vector<std::string>& words);
+
+struct FlagDescription {
+  std::string name;   // without its dashes
+  std::string value;  // as --help shows it, such as "N" or ":{adamw,sgd}"; empty for a switch
+  std::string help;
+  bool required = false;
+  bool repeats = false;
+};
+
+std::vector<FlagDescription> DescribeFlags(const std::string& command);
 
 }  // namespace cli
 

@@ -4,7 +4,6 @@
 #define CONTRAFLOW_APPS_TRAINER_GENERATE_H_
 
 #include <cstddef>
-#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -17,7 +16,7 @@ namespace cli {
 
 inline Outcome GenerateForPrompt(cf::Context& ctx, const Flags& flags) {
   Writer writer(flags);
-  Warn(writer.tokenizer.warnings());
+  Warn(flags, writer.tokenizer.warnings());
   std::vector<cf::io::ChatMessage> messages = OpeningMessages(flags);
   messages.push_back({"user", *flags.prompt});
   const std::vector<cf::Token> prompt =
@@ -45,7 +44,7 @@ inline Outcome GenerateForData(cf::Context& ctx, const Flags& flags) {
   LinesFile out(flags);
   const cf::io::Questions questions =
       cf::io::LoadQuestions(DataPaths(flags), writer.tokenizer, cf::io::DataOptionsOf(flags.job));
-  Warn(questions.warnings);
+  Warn(flags, questions.warnings);
   writer.Load(
       ctx, flags,
       {.max_tokens = cf::io::TokensForAnswers(questions.list, writer.tokenizer), .temperature = 0});
@@ -62,9 +61,9 @@ inline Outcome GenerateForData(cf::Context& ctx, const Flags& flags) {
   }
   Json figures = out.Commit();
   if (unfinished != 0)
-    Warn(std::to_string(unfinished) + " of the answers were cut off by --max-tokens");
+    Warn(flags, std::to_string(unfinished) + " of the answers were cut off by --max-tokens");
   if (judged == 0) return {figures};
-  std::printf("exact match %zu of %zu\n", right, judged);
+  Print(flags, "exact match ", right, " of ", judged);
   figures["exact_match"] = static_cast<double>(right) / static_cast<double>(judged);
   return {figures};
 }

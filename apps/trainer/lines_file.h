@@ -5,9 +5,8 @@
 #define CONTRAFLOW_APPS_TRAINER_LINES_FILE_H_
 
 #include <cstddef>
-#include <cstdio>
 #include <optional>
-#include <string_view>
+#include <string>
 
 #include "contraflow/io/output/destination.h"
 #include "contraflow/io/output_file.h"
@@ -18,7 +17,7 @@ namespace cli {
 
 class LinesFile {
  public:
-  explicit LinesFile(const Flags& flags) {
+  explicit LinesFile(const Flags& flags) : flags_(flags) {
     if (flags.job.out.empty()) return;
     destination_ = {flags.job.out, cf::detail::InputsOf(flags.job), flags.job.overwrite};
     destination_.CheckForFile();
@@ -27,10 +26,10 @@ class LinesFile {
 
   bool prints() const { return !file_; }
 
-  void Add(const Json& line, std::string_view text) {
+  void Add(const Json& line, const std::string& text) {
     ++count_;
     if (prints()) {
-      std::puts(cf::io::Printable(text).c_str());
+      flags_.host->Show(line, text);
     } else {
       file_->Write(line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
     }
@@ -42,11 +41,12 @@ class LinesFile {
     if (prints()) return figures;
     destination_.CheckForFile();  // one may have come meanwhile
     file_->Commit();
-    figures.update(Saved(file_->path()).figures);
+    figures.update(Saved(flags_).figures);
     return figures;
   }
 
  private:
+  const Flags& flags_;
   cf::detail::Destination destination_;
   std::optional<cf::detail::OutputFile> file_;
   size_t count_ = 0;

@@ -4,7 +4,6 @@
 #define CONTRAFLOW_APPS_TRAINER_LOADING_H_
 
 #include <cstddef>
-#include <cstdio>
 #include <filesystem>
 #include <vector>
 
@@ -30,7 +29,7 @@ inline cf::Model<> OpenModel(const Flags& flags, const cf::io::LoadOptions& load
   cf::detail::Require(
       !writes || !model.config().bidirectional, flags.job.model,
       ": an encoder cannot write text; use `contraflow embed` or `contraflow classify`");
-  if (Leads(flags)) Warn(cf::detail::FrozenTypeWarnings(model, loading.frozen.type));
+  if (Leads(flags)) Warn(flags, cf::detail::FrozenTypeWarnings(model, loading.frozen.type));
   return model;
 }
 
@@ -43,13 +42,12 @@ inline std::vector<std::filesystem::path> DataPaths(const Flags& flags) {
   return cf::detail::FileList(flags.job.data, flags.job.more_data);
 }
 
-inline void WarnOfLostExamples(size_t cut, size_t skipped, size_t length) {
-  const auto were = [](size_t count) { return count == 1 ? "example was" : "examples were"; };
-  if (cut != 0) std::fprintf(stderr, "warning: %zu %s cut to --seq %zu\n", cut, were(cut), length);
-  if (skipped != 0) {
-    std::fprintf(stderr, "warning: %zu %s left out, with no token to count\n", skipped,
-                 were(skipped));
-  }
+inline void WarnOfLostExamples(const Flags& flags, size_t cut, size_t skipped, size_t length) {
+  using cf::detail::Concat;
+  const auto were = [](size_t count) { return count == 1 ? " example was" : " examples were"; };
+  if (cut != 0) Warn(flags, Concat(cut, were(cut), " cut to --seq ", length));
+  if (skipped != 0)
+    Warn(flags, Concat(skipped, were(skipped), " left out, with no token to count"));
 }
 
 }  // namespace cli

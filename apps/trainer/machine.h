@@ -57,18 +57,19 @@ inline void WarnOfSlowArithmetic(cf::Context& ctx, const Flags& flags) {
   const cf::detail::ContextState& state = StateOf(ctx);
   if (flags.job.precision == cf::Precision::kInt8 &&
       (state.target & cf::detail::kInt8FastTargets) == 0) {
-    Warn(Concat(
-        "the SIMD target ", ctx.target(),
-        " has no int8 dot product, so on most such CPUs int8 is slower than --precision f32"));
+    Warn(flags,
+         Concat(
+             "the SIMD target ", ctx.target(),
+             " has no int8 dot product, so on most such CPUs int8 is slower than --precision f32"));
   }
   if (flags.job.precision == cf::Precision::kF32 || state.bf16_method != cf::Bf16Method::kDot)
     return;
   if (OwnInstruction(ctx, cf::Precision::kBF16) != cf::detail::Instruction::kBf16Dot) {
-    Warn(Concat("the SIMD target ", ctx.target(),
-                " has no bf16 dot product, so --bf16-method dot widens to f32"));
+    Warn(flags, Concat("the SIMD target ", ctx.target(),
+                       " has no bf16 dot product, so --bf16-method dot widens to f32"));
   } else if (!state.gemm_workers.empty() && !state.library.takes_bf16) {
-    Warn(Concat("the kernel ", state.library.name,
-                " takes no bf16, so --bf16-method dot widens to f32"));
+    Warn(flags, Concat("the kernel ", state.library.name,
+                       " takes no bf16, so --bf16-method dot widens to f32"));
   }
 }
 

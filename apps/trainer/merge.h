@@ -12,7 +12,7 @@ inline Outcome Merge(const Flags& flags) {
   const cf::io::JobOptions& job = flags.job;
   cf::io::MergeAdapter(
       {job.model, job.adapter, job.out, flags.merged_type, job.overwrite, job.memory_limit});
-  return Saved(job.out);
+  return Saved(flags);
 }
 
 }  // namespace cli

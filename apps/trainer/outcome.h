@@ -6,16 +6,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "contraflow/io/memory.h"
 #include "contraflow/io/printable.h"
 #include "flags.h"
+#include "host.h"
 
 namespace cli {
 
@@ -31,18 +30,28 @@ inline bool Leads(const Flags& flags) {
   return flags.job.communicator == nullptr || flags.job.communicator->rank() == 0;
 }
 
-inline void Warn(std::string_view warning) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "warning: %s\n", cf::io::Printable(warning).c_str());
+// One line, of the parts that Concat takes.
+template <class... Parts>
+void Print(const Flags& flags, const Parts&... parts) {
+  flags.host->Print(cf::detail::Concat(parts...));
 }
 
-inline void Warn(std::span<const std::string> warnings) {
-  for (const std::string& warning : warnings) Warn(warning);
+inline void Warn(const Flags& flags, const std::string& warning) { flags.host->Warn(warning); }
+
+inline void Warn(const Flags& flags, std::span<const std::string> warnings) {
+  for (const std::string& warning : warnings) Warn(flags, warning);
 }
 
-inline Outcome Saved(const std::filesystem::path& out) {
-  std::printf("saved %s\n", cf::io::Printable(out.string()).c_str());
-  return {{{"out", out.string()}}};
+inline Outcome Saved(const Flags& flags) {
+  Print(flags, "saved ", flags.job.out);
+  return {{{"out", flags.job.out.string()}}};
+}
+
+// `format` is printf's, for one number.
+inline std::string Formatted(const char* format, double value) {
+  char text[400];
+  std::snprintf(text, sizeof text, format, value);
+  return text;
 }
 
 // What the loss is a mean over.
@@ -56,11 +65,8 @@ inline const char* UnitOfLoss(const Flags& flags) {
 // Each after `lead`, such as ", accuracy 0.9000".
 inline std::string Listed(const cf::io::Figures& figures, const char* lead) {
   std::string text;
-  for (const auto& [name, value] : figures) {
-    char number[32];
-    std::snprintf(number, sizeof number, " %.4f", value);
-    text.append(lead).append(name).append(number);
-  }
+  for (const auto& [name, value] : figures)
+    text.append(lead).append(name).append(Formatted(" %.4f", value));
   return text;
 }
 

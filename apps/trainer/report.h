@@ -148,7 +148,7 @@ inline Outcome Report(cf::Context& ctx, const Flags& flags) {
       }
     } catch (const cf::Error& error) {
       if (kernel == kernels[0]) throw;
-      Warn(kernel + " was not measured: " + error.what());
+      Warn(flags, kernel + " was not measured: " + error.what());
     }
   }
   std::puts(

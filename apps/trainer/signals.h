@@ -9,18 +9,18 @@
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
+#include <functional>
 #include <string_view>
 #include <thread>
 
-#include "contraflow/io/training_job.h"
 #include "system.h"
 
 namespace cli {
 
 class StopOnSignal {
  public:
-  explicit StopOnSignal(contraflow::io::TrainingJob& job) {
-    job_ = &job;
+  explicit StopOnSignal(const std::function<void()>& request_stop) {
+    request_stop_ = &request_stop;
 #ifdef _WIN32
     std::signal(SIGINT, Handle);
     std::signal(SIGBREAK, Handle);
@@ -36,7 +36,7 @@ class StopOnSignal {
     std::signal(SIGPIPE, SIG_IGN);                                          // Ctrl-C also ends a `| tee`, which must not cost the save
 #endif
   }
-  ~StopOnSignal() { job_ = nullptr; }
+  ~StopOnSignal() { request_stop_ = nullptr; }
   StopOnSignal(const StopOnSignal&) = delete;
   StopOnSignal& operator=(const StopOnSignal&) = delete;
 
@@ -55,7 +55,7 @@ class StopOnSignal {
     int none = 0;
     if (!first_signal_.compare_exchange_strong(none, number)) return;
     const int error = errno;
-    if (contraflow::io::TrainingJob* job = job_) job->RequestStop();
+    if (const std::function<void()>* request_stop = request_stop_) (*request_stop)();
     // `timeout` and other wrappers send one signal twice, which is no second Ctrl-C.
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     announced_ = true;
@@ -63,7 +63,7 @@ class StopOnSignal {
     errno = error;
   }
 
-  static inline std::atomic<contraflow::io::TrainingJob*> job_ = nullptr;
+  static inline std::atomic<const std::function<void()>*> request_stop_ = nullptr;
   static inline std::atomic<int> first_signal_ = 0;
   static inline std::atomic<bool> announced_ = false;
 };

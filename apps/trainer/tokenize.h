@@ -78,8 +78,8 @@ inline Outcome Tokenize(const Flags& flags) {
     out.Add(line, text);
   }
   Json figures = out.Commit();
-  Warn(warnings);
-  WarnOfLostExamples(batches.examples_cut(), batches.examples_skipped(), length);
+  Warn(flags, warnings);
+  WarnOfLostExamples(flags, batches.examples_cut(), batches.examples_skipped(), length);
   figures.update({{"format", data.format()},
                   {"counted_tokens", batches.counted_tokens()},
                   {"examples_cut", batches.examples_cut()},

@@ -3,63 +3,56 @@
 #ifndef CONTRAFLOW_APPS_TRAINER_TRAIN_H_
 #define CONTRAFLOW_APPS_TRAINER_TRAIN_H_
 
-#include <cinttypes>
 #include <cstdint>
-#include <cstdio>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "contraflow/io/printable.h"
 #include "contraflow/io/training_job.h"
 #include "loading.h"
 #include "machine.h"
 #include "outcome.h"
-#include "progress.h"
 #include "signals.h"
 
 namespace cli {
 
-inline void PrintData(const char* title, const cf::io::DataSummary& data) {
-  std::printf("%-8s %s: ", title, data.format.c_str());
-  if (data.examples != 0)
-    std::printf("%zu example%s, ", data.examples, data.examples == 1 ? "" : "s");
-  std::printf("%zu counted tokens\n", data.counted_tokens);
+inline void PrintData(const Flags& flags, const char* title, const cf::io::DataSummary& data) {
+  const std::string examples =
+      cf::detail::Concat(data.examples, data.examples == 1 ? " example, " : " examples, ");
+  Print(flags, title, data.format, ": ", data.examples != 0 ? examples : "", data.counted_tokens,
+        " counted tokens");
 }
 
 inline void PrintInitialLoss(const Flags& flags, const cf::io::InitialLoss& initial) {
-  std::printf("loss before training %.4f, over %s%zu %s %s\n", initial.loss.mean(),
-              initial.whole ? "" : "the first ", initial.loss.tokens,
-              initial.held_out ? "held-out" : "training", UnitOfLoss(flags));
-  std::fflush(stdout);
+  Print(flags, "loss before training ", Formatted("%.4f", initial.loss.mean()), ", over ",
+        initial.whole ? "" : "the first ", initial.loss.tokens,
+        initial.held_out ? " held-out " : " training ", UnitOfLoss(flags));
 }
 
-inline void PrintPlan(const cf::Context& ctx, const cf::io::JobOptions& job,
-                      const cf::io::JobPlan& plan) {
+inline void PrintPlan(const cf::Context& ctx, const Flags& flags, const cf::io::JobPlan& plan) {
+  const cf::io::JobOptions& job = flags.job;
   const size_t ranks = job.communicator != nullptr ? job.communicator->ranks() : 1;
-  PrintData("data", plan.training);
-  if (plan.validates) PrintData("held out", plan.validation);
-  std::printf("model    %zu parameters, %zu trained%s\n", plan.parameters, plan.trained_parameters,
-              plan.random_weights ? ", from random weights" : "");
-  std::printf("run      %" PRIu64 " step%s of %zu x %zu tokens (%.3g epochs), learning rate %g\n",
-              plan.steps, plan.steps == 1 ? "" : "s", job.batch * job.accumulate * ranks,
-              plan.length, plan.epochs, static_cast<double>(plan.learning_rate));
-  std::printf("machine  %s, ranks %zu\n", MachineText(ctx).c_str(), ranks);
-  std::printf("memory   %s\n", cf::io::Describe(plan.memory).c_str());
-  std::fflush(stdout);
-  WarnOfLostExamples(plan.examples_cut, plan.examples_skipped, plan.length);
-  if (!plan.validates) Warn("too little data to hold any out for validation");
-  Warn(plan.warnings);
+  PrintData(flags, "data     ", plan.training);
+  if (plan.validates) PrintData(flags, "held out ", plan.validation);
+  Print(flags, "model    ", plan.parameters, " parameters, ", plan.trained_parameters, " trained",
+        plan.random_weights ? ", from random weights" : "");
+  Print(flags, "run      ", plan.steps, plan.steps == 1 ? " step of " : " steps of ",
+        job.batch * job.accumulate * ranks, " x ", plan.length, " tokens (",
+        Formatted("%.3g", plan.epochs), " epochs), learning rate ", plan.learning_rate);
+  Print(flags, "machine  ", MachineText(ctx), ", ranks ", ranks);
+  Print(flags, "memory   ", cf::io::Describe(plan.memory));
+  WarnOfLostExamples(flags, plan.examples_cut, plan.examples_skipped, plan.length);
+  if (!plan.validates) Warn(flags, "too little data to hold any out for validation");
+  Warn(flags, plan.warnings);
 }
 
-inline void PrintResumption(uint64_t step, const std::vector<std::string>& changes) {
-  if (step != 0) std::printf("resuming from step %" PRIu64 "\n", step);
-  std::fflush(stdout);
-  for (const std::string& change : changes) {
-    std::fprintf(stderr, "warning: %s, so the run will differ from an unbroken one\n",
-                 change.c_str());
-  }
+inline void PrintResumption(const Flags& flags, uint64_t step,
+                            const std::vector<std::string>& changes) {
+  if (step != 0) Print(flags, "resuming from step ", step);
+  for (const std::string& change : changes)
+    Warn(flags, change + ", so the run will differ from an unbroken one");
 }
 
 inline void PrintResult(const Flags& flags, const cf::io::JobResult& result) {
@@ -69,62 +62,72 @@ inline void PrintResult(const Flags& flags, const cf::io::JobResult& result) {
       result.validation_loss ? result.validation_loss : result.train_loss;
   if (initial &&
       final_loss > initial->loss.mean() * (initial->whole && result.validation_loss ? 1 : 1.5)) {
-    Warn("the loss is higher than it was before training; a lower --lr may help");
+    Warn(flags, "the loss is higher than it was before training; a lower --lr may help");
   }
   if (!result.saved) {
-    std::printf("stopped before the first step%s\n",
-                cf::io::HoldsResult(flags.job.out) ? "; the earlier result stays" : "");
-    return;
+    return Print(flags, "stopped before the first step",
+                 cf::io::HoldsResult(flags.job.out) ? "; the earlier result stays" : "");
   }
   if (result.steps_not_applied != 0) {
-    std::fprintf(stderr, "warning: %" PRIu64 " of %" PRIu64 " steps were not applied\n",
-                 result.steps_not_applied, result.step - result.resumed_from_step);
+    Warn(flags,
+         cf::detail::Concat(result.steps_not_applied, " of ",
+                            result.step - result.resumed_from_step, " steps were not applied"));
   }
   if (result.out_of_patience)
-    std::printf("ended at step %" PRIu64 ", since validation had stopped improving\n", result.step);
-  std::printf("saved %s at step %" PRIu64 "%s", cf::io::Printable(flags.job.out.string()).c_str(),
-              result.best_step.value_or(result.step), result.best_step ? ", the best" : "");
-  if (result.validation_loss) std::printf(", val_loss %.4f", *result.validation_loss);
-  std::fputs(Listed(result.validation_figures, ", val_").c_str(), stdout);
-  std::puts(result.stopped ? "; stopped early: add --resume to go on" : "");
+    Print(flags, "ended at step ", result.step, ", since validation had stopped improving");
+  Print(flags, "saved ", flags.job.out, " at step ", result.best_step.value_or(result.step),
+        result.best_step ? ", the best" : "",
+        result.validation_loss ? Formatted(", val_loss %.4f", *result.validation_loss) : "",
+        Listed(result.validation_figures, ", val_"),
+        result.stopped ? "; stopped early: add --resume to go on" : "");
+}
+
+// `figures` holds those of a validation until its step is reported.
+inline cf::io::JobCallbacks CallbacksOf(const Flags& flags, cf::io::Figures& figures) {
+  cf::io::JobCallbacks callbacks;
+  callbacks.on_start = [&](uint64_t step, const std::vector<std::string>& changes) {
+    PrintResumption(flags, step, changes);
+    flags.host->OnStart(step);
+  };
+  callbacks.on_initial_loss = [&](const cf::io::InitialLoss& initial) {
+    PrintInitialLoss(flags, initial);
+    flags.host->OnStart(0);
+  };
+  callbacks.on_step = [&](const cf::StepReport& report) {
+    flags.host->OnStep(report, std::exchange(figures, {}));
+  };
+  callbacks.on_validation = [&](const cf::io::Validation& validation) {
+    figures = validation.figures;
+    if (validation.step == 0 && !figures.empty())
+      Print(flags, "before training", Listed(figures, "  val_"));
+  };
+  callbacks.on_reference_batch = [&](uint64_t done, uint64_t batches) {
+    flags.host->OnBatch("scoring the reference", done, batches);
+  };
+  callbacks.on_validation_batch = [&](uint64_t done, uint64_t batches) {
+    flags.host->OnBatch("validating", done, batches);
+  };
+  return callbacks;
+}
+
+inline cf::io::JobResult RunForHost(const cf::Context& ctx, const Flags& flags,
+                                    cf::io::TrainingJob& job) {
+  const std::function<void()> request_stop = [&job] { job.RequestStop(); };
+  const struct Ending {
+    ~Ending() { host.EndRun(); }
+    Host& host;
+  } ending = {*flags.host};
+  flags.host->BeginRun(job.plan().steps, request_stop);
+  if (!Leads(flags)) return job.Run();
+  PrintPlan(ctx, flags, job.plan());
+  cf::io::Figures figures;
+  return job.Run(CallbacksOf(flags, figures));
 }
 
 inline Outcome Train(cf::Context& ctx, const Flags& flags) {
   cf::io::TrainingJob job(ctx, flags.job);
   const cf::io::JobPlan& plan = job.plan();
-  const StopOnSignal stop(job);
-  Progress progress(plan.steps, flags.job.communicator == nullptr);
-  cf::io::JobCallbacks callbacks;
-  std::string figures;  // of the step that is about to be reported
-  if (Leads(flags)) {
-    PrintPlan(ctx, flags.job, plan);
-    callbacks.on_start = [&](uint64_t step, const std::vector<std::string>& changes) {
-      PrintResumption(step, changes);
-      progress.Start(step);
-    };
-    callbacks.on_initial_loss = [&](const cf::io::InitialLoss& initial) {
-      progress.EraseBar();
-      PrintInitialLoss(flags, initial);
-      progress.Start(0);
-    };
-    callbacks.on_step = [&](const cf::StepReport& report) {
-      progress.OnStep(report, std::exchange(figures, ""));
-    };
-    callbacks.on_validation = [&](const cf::io::Validation& validation) {
-      figures = Listed(validation.figures, "  val_");
-      if (validation.step == 0 && !figures.empty())
-        std::printf("before training%s\n", figures.c_str());
-    };
-    callbacks.on_reference_batch = [&](uint64_t done, uint64_t batches) {
-      progress.OnBatch("scoring the reference", done, batches);
-    };
-    callbacks.on_validation_batch = [&](uint64_t done, uint64_t batches) {
-      progress.OnBatch("validating", done, batches);
-    };
-  }
-
-  const cf::io::JobResult result = job.Run(callbacks);
-  progress.EraseBar();
+  const cf::io::JobResult result = RunForHost(ctx, flags, job);
   if (Leads(flags)) PrintResult(flags, result);
   Json json = {
       {"train_loss", OrNull(result.train_loss)},
@@ -132,6 +135,7 @@ inline Outcome Train(cf::Context& ctx, const Flags& flags) {
       {"tokens_per_s", result.tokens_per_second},
       {"resumed_from_step", result.resumed_from_step},
       {"step", result.step},
+      {"stopped", result.stopped},
       {"steps_not_applied", result.steps_not_applied},
       {"initial_loss", result.initial_loss ? Json(result.initial_loss->loss.mean()) : Json()},
       {"format", plan.training.format},

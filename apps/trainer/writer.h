@@ -24,11 +24,11 @@ inline cf::SamplingOptions ChooseSampling(const Flags& flags, const cf::Sampling
   const cf::io::GenerationConfig file(flags.job.model, flags.job.adapter);
   cf::SamplingOptions sampling = given.follow_file ? file.Sampling() : defaults;
   if (!given.follow_file && !file.supported().empty()) {
-    Warn("generation_config.json sets " + file.supported() +
-         ", which only --follow-generation-config applies");
+    Warn(flags, "generation_config.json sets " + file.supported() +
+                    ", which only --follow-generation-config applies");
   }
   if (!file.unsupported().empty()) {
-    Warn("generation_config.json sets " + file.unsupported() + ", which is not supported");
+    Warn(flags, "generation_config.json sets " + file.unsupported() + ", which is not supported");
   }
   sampling.max_tokens = given.max_tokens.value_or(sampling.max_tokens);
   sampling.temperature = given.temperature.value_or(sampling.temperature);

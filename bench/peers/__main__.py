@@ -13,7 +13,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import family_sections, int8_sections, model_sections, op_sections, quantized_sections
+from . import (
+    accelerate_section,
+    family_sections,
+    int8_sections,
+    model_sections,
+    op_sections,
+    quantized_sections,
+)
 from .lab import THREADS, Lab
 from .report import Report, cpu_name, draw_chart, place
 from .turns import ROOT
@@ -29,6 +36,7 @@ SECTIONS: dict[str, Callable[[Lab], Report]] = {
     "lora-memory": model_sections.lora_memory,
     "kernels": model_sections.kernels,
     "families": family_sections.families,
+    "accelerate": accelerate_section.accelerate,
     "steps-quantized": quantized_sections.steps,
     "qlora": quantized_sections.qlora,
     "decode-gguf": quantized_sections.decode,

@@ -62,6 +62,10 @@ def training_step(job: Job) -> Call:
         from torchao.prototype.quantized_training import Int8MixedPrecisionTrainingConfig
 
         quantize_(model, Int8MixedPrecisionTrainingConfig())
+    if "accelerated" in job.options:
+        from contraflow.torch import accelerate
+
+        accelerate(model, precision="int8" if job.options["accelerated"] == "int8" else "f32")
     return stepping(job, model, input_ids=tokens, labels=tokens, use_cache=False)
 
 
