@@ -26,6 +26,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
     }
   });
 
+  nb::set_leak_warnings(false);  // PyTorch keeps our ops, and so their Session, beyond the exit
   module.attr("version") = CONTRAFLOW_VERSION;
   module.def("targets", [] { return cf::Targets(); });
   nb::class_<Session>(module, "Session")
