@@ -3,6 +3,8 @@
 import copy
 import inspect
 import pickle
+import subprocess
+import sys
 
 import contraflow as cf
 import datasets
@@ -307,6 +309,51 @@ def test_a_model_that_becomes_float64_goes_back_to_pytorch(folders):
         ],
         1e-5,
     )
+
+
+def halve_calls_of(module):
+    forward = module.forward
+    module.forward = lambda x: forward(x) / 2
+
+
+CHANGES = {
+    "hooked gate": lambda m: m.model.layers[0].mlp.act_fn.register_forward_hook(
+        lambda *call: 2 * call[2]
+    ),
+    "other gate": lambda m: setattr(m.model.layers[0].mlp, "act_fn", torch.nn.ReLU()),
+    "wrapped head": lambda m: halve_calls_of(m.lm_head),
+    "wrapped base": lambda m: halve_calls_of(m.model.layers[0].self_attn.q_proj.base_layer),
+    "copied layer": lambda m: m.model.layers.__setitem__(2, copy.deepcopy(m.model.layers[2])),
+}
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_what_a_user_does_to_a_module_is_honoured(folders, change, when):
+    model = with_lora(load(folders("llama"))).get_base_model()
+    fast = copy.deepcopy(model).float().train()
+    CHANGES[change](model)
+    for step in (CHANGES[change], accelerate)[:: 1 if when == "before" else -1]:
+        step(fast)
+    assert_close(result_of(fast, BATCHES["plain"]), exact(model, BATCHES["plain"]), 1e-4)
+
+
+def test_unusual_calls_go_to_pytorch():
+    layer, x = torch.nn.Linear(3, 2), torch.ones(3)
+    accelerate(layer)
+    torch.testing.assert_close(layer(input=x), layer(x))
+    torch.testing.assert_close(layer(x[None].to_sparse())[0], layer(x))
+    for jacobian in (torch.func.jacfwd, torch.func.jacrev):
+        torch.testing.assert_close(jacobian(layer)(x), layer.weight)
+
+
+@pytest.mark.slow
+def test_a_pickled_model_runs_in_a_new_process(tmp_path):
+    fast, _ = fast_copy(transformers.BertModel.from_pretrained(make_encoder(tmp_path)))
+    torch.save(fast, tmp_path / "pickled")
+    code = "import torch; model = torch.load('pickled', weights_only=False)\n"
+    code += "print(model(torch.tensor([[1, 2]]))[0].shape[1])"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "2\n"
 
 
 def test_bf16_products_stay_with_pytorch_on_amx(monkeypatch):

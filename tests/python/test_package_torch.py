@@ -249,7 +249,15 @@ def test_wrong_arguments_are_refused():
     with pytest.raises(cf.Error, match="must be bool"):
         ours.attention(q, q, q, mask=MASK.float())
     with pytest.raises(cf.Error, match="outside the vocabulary"):
-        ours.head_loss(q.flatten(2), torch.ones(3, 12), TARGETS)
+        ours.head_loss(q.flatten(2), torch.ones(5, 12), TARGETS, ignore_index=0)
+    with pytest.raises(cf.Error, match="do not fit"):
+        ours.head_loss(q.flatten(2), torch.ones(5, 12), TARGETS.T)
+    with pytest.raises(cf.Error, match="do not fit"):
+        ours.gated_activate(q, q.transpose(0, 1))
+    with pytest.raises(cf.Error, match="do not fit"):
+        ours.gated_delta_rule(q, q, q, q[..., 0].transpose(0, 1), q[..., 0])
+    with pytest.raises(cf.Error, match="no forward-mode"):
+        torch.func.jvp(lambda x: ours.activate(x, "silu"), (q,), (q,))
 
 
 COUNT_THREADS = """

@@ -61,6 +61,13 @@ DATA_FORMS = {
     "generator": lambda *_: iter(ROWS),
     "Dataset": lambda *_: datasets.Dataset.from_list(ROWS),
     "Dataset of tables": lambda *_: datasets.Dataset.from_list(ROWS).with_format("pandas"),
+    "transformed Dataset": lambda *_: (
+        datasets.Dataset.from_list(ROWS)
+        .rename_column("prompt", "q")
+        .with_transform(lambda rows: {"prompt": rows["q"], "completion": rows["completion"]})
+    ),
+    "DataFrame": lambda *_: datasets.Dataset.from_list(ROWS).to_pandas().assign(score=float("nan")),
+    "glob": lambda data, _: data.parent.glob(data.name),
     "Parquet": lambda _, folder: as_parquet(folder),
     "folder of Parquet": lambda _, folder: (
         [as_parquet(folder, ROWS[:9], "a.parquet"), as_parquet(folder, ROWS[9:], "b.parquet")][
@@ -141,8 +148,11 @@ def test_a_new_token_keeps_its_brackets(model, data, tmp_path):
         ({"out": None}, cf.UsageError, "`out` is required"),
         ({"data": [{"text": "ab"}, {"text": 3}]}, cf.Error, r"^data\b.*2"),
         ({"data": [{"text": "ab"}, "cd"]}, cf.UsageError, "example 2 is a str"),
-        ({"data": [{"text": b"ab"}]}, cf.UsageError, "example 1: a bytes"),
+        ({"data": [{"text": b"ab"}]}, cf.UsageError, "example 1: the column 'text' holds bytes"),
         ({"data": {"train": ROWS}}, cf.UsageError, "one split"),
+        ({"data": ""}, cf.UsageError, "is empty"),
+        ({"out": False}, TypeError, "cannot be False"),
+        ({"lora_rank": 2, "lora_targets": []}, cf.UsageError, "is empty"),
         ({"data": []}, cf.Error, "^data: "),
         ({"model": "./absent"}, cf.Error, "no such folder"),
     ],
@@ -170,6 +180,31 @@ def test_parquet_is_never_replaced_nor_read_in_part(model, tmp_path):
     table.write_bytes(table.read_bytes()[:-9])
     with pytest.raises(cf.Error, match=table.name):
         cf.evaluate(model=model, data=table)
+
+
+def test_a_folder_of_parquet_says_what_it_reads(model, data, tmp_path):
+    as_parquet(tmp_path, ROWS[:20], "train.parquet")
+    as_parquet(tmp_path, ROWS[20:], "test.parquet")
+    as_parquet(tmp_path / ".cache")
+    other = write_lines(tmp_path / "other.jsonl", *ROWS)
+    with pytest.warns(cf.ContraflowWarning) as caught:
+        assert (
+            cf.evaluate(model=model, data=tmp_path).tokens
+            == cf.evaluate(model=model, data=data).tokens
+        )
+    assert "other.jsonl is not read" in str(caught[0].message) and caught[0].filename == __file__
+    assert "test.parquet is read with the rest" in str(caught[1].message)
+    with pytest.raises(cf.Error, match="never replaced"):
+        cf.generate(model=model, data=tmp_path, out=other, overwrite=True)
+
+
+def test_the_result_goes_where_it_was_meant_to(model, data, trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cf.train(model=model, data=data, out="here", on_step=lambda _: os.chdir(model), **SHORT)
+    assert_same_result(tmp_path / "here", trained[0])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    cf.train(model="~/here", data=data, out="~/there", **SHORT)
+    assert (tmp_path / "there/model.safetensors").exists()
 
 
 def test_warnings_point_at_the_caller(model, data, tmp_path):

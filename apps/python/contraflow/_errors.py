@@ -1,5 +1,8 @@
 """The package's exceptions and its warning."""
 
+import importlib
+from types import ModuleType
+
 
 class Error(RuntimeError):
     """Bad input, or a run that has failed. The message names the cause."""
@@ -23,3 +26,10 @@ class ContraflowWarning(UserWarning):
     """What the command prints as a warning."""
 
     __module__ = "contraflow"
+
+
+def optional_module(name: str, reason: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise Error(f"{reason}, run `pip install {name.partition('.')[0]}`") from error

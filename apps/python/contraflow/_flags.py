@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from ._inputs import Data, PathLike
+from ._data import Data, PathLike
 
 
 class Train(TypedDict, total=False):

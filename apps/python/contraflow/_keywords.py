@@ -3,6 +3,7 @@
 import difflib
 import functools
 import json
+import numbers
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -38,17 +39,25 @@ class Flag:
         if isinstance(given, Mapping) and self.value == "JSON":
             return [json.dumps(dict(given))]
         if isinstance(given, Mapping) and self.value == "PAIRS":
-            given = [f"{ours}={theirs}" for ours, theirs in given.items()]
-        if isinstance(given, str | bytes | os.PathLike):
-            return [os.fsdecode(given)]
-        if not isinstance(given, Iterable):
-            return [str(given)]
+            given = [f"{ours}={theirs or ''}" for ours, theirs in given.items()]
+        if isinstance(given, str | os.PathLike) or not isinstance(given, Iterable):
+            return [self._text(given)]
         if not self.repeats:
             raise TypeError(f"{self.keyword} takes one value, not a {type(given).__name__}")
-        texts = [os.fsdecode(item) for item in given]
+        texts = [self._text(item) for item in given]
+        if not texts and self.name == "lora-targets":  # which would mean the default
+            raise UsageError(f"{self.keyword} is empty")
         if self.value in ("NAMES", "PAIRS") and any("," in text for text in texts):
             raise UsageError(f"{self.keyword}: commas separate its items, so none may hold one")
         return texts
+
+    def _text(self, given: Any) -> str:
+        is_number = isinstance(given, numbers.Real) and not isinstance(given, bool)
+        if is_number and self.value in ("N", "X", "MIB"):
+            return str(given)
+        if not isinstance(given, str | os.PathLike):
+            raise TypeError(f"{self.keyword} cannot be {given!r}")
+        return os.fsdecode(given)
 
 
 @functools.cache

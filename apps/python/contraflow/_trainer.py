@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,8 +10,9 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from . import _flags, _native
+from ._data import data_paths
 from ._errors import Error, StopTraining
-from ._inputs import data_paths, model_folder
+from ._hub import model_folder
 from ._keywords import check_keywords, command_line, flags_of, in_keywords
 from ._listener import Listener, Step
 
@@ -29,6 +31,21 @@ def _command_of(function: str) -> str:
     return "eval" if function == "evaluate" else function
 
 
+def _prepared(command: str, flags: Mapping[str, Any]) -> dict[str, Any]:
+    given = {keyword: value for keyword, value in flags.items() if value is not None}
+    for keyword, value in given.items():
+        is_path = flags_of(command)[keyword].value in ("PATH", "DIR", "FILE")
+        if not (is_path and isinstance(value, str | os.PathLike) and value):
+            continue
+        if str(value).startswith("~"):
+            given[keyword] = Path(value).expanduser()
+        elif keyword == "out":  # Python may change the working folder during the run
+            given[keyword] = Path(value).absolute()
+        elif keyword in ("model", "adapter", "teacher"):
+            given[keyword] = model_folder(value)
+    return given
+
+
 def _run(
     function: str,
     flags: Mapping[str, Any],
@@ -37,8 +54,8 @@ def _run(
 ) -> Result:
     command = _command_of(function)
     check_keywords(function, command, flags)
-    given = {keyword: value for keyword, value in flags.items() if value is not None}
-    names: dict[str, str] = {}
+    given = _prepared(command, flags)
+    names: dict[str, str] = {}  # the caller's, for the paths of temporary files
 
     def reword(message: str) -> str:
         for path, name in names.items():
@@ -51,8 +68,6 @@ def _run(
             paths = data_paths(given[keyword], Path(scratch, keyword), given.get("out"))
             given[keyword] = [path for path, _ in paths]
             names.update(paths)
-        for keyword in given.keys() & {"model", "adapter", "teacher"}:
-            given[keyword] = model_folder(given[keyword])
         try:
             figures, interruption = _native.run(command_line(command, given), listener)
         except Error as error:

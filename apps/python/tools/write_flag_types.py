@@ -13,7 +13,7 @@ HEADER = '''"""The types of the keywords. Do not edit: write_flag_types.py print
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from ._inputs import Data, PathLike'''
+from ._data import Data, PathLike'''
 TYPES = {
     "": "bool",
     "N": "int",

@@ -1,7 +1,5 @@
 """Puts the ops into a model."""
 
-import functools
-import inspect
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -12,6 +10,7 @@ from torch import nn
 from .. import ops
 from .._errors import UsageError
 from . import _layers
+from ._replacing import Forward, original, suits
 
 Part: TypeAlias = Literal["attention", "loss", "linear", "norm", "activation", "delta_rule"]
 
@@ -42,16 +41,6 @@ class Report:
         return f"replaced: {replaced}\nleft alone: {left_alone}"
 
 
-class _Forward(functools.partial[Any]):
-    """A module's forward method. Copying or pickling the module binds it to the new one."""
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        # transformers reads from it which inputs a model takes.
-        module = self.args[0]
-        return inspect.signature(type(module).forward.__get__(module))
-
-
 def accelerate(
     model: nn.Module, *, precision: ops.Precision = "f32", skip: Collection[Part] = ()
 ) -> Report:
@@ -67,12 +56,12 @@ def accelerate(
         raise UsageError(f"accelerate: skip must be a list among {get_args(Part)}, not {skip!r}")
     report = Report()
     for name, module in model.named_modules():
-        if isinstance(vars(module).get("forward"), _Forward):
+        if isinstance(vars(module).get("forward"), Forward):
             del module.forward
         if ".lora_" in f".{name}":  # an adapter goes with its layer, and is never rounded to int8
             continue
         kind = type(module).__name__
-        part, *method = _method_for(module, precision) or (None,)
+        part, method, setting = _method_for(module, precision) or (None, original, None)
         if part is None:
             if _does_work(module):
                 report.left_alone[name] = kind
@@ -80,10 +69,10 @@ def accelerate(
             report.left_alone[name] = f"{part}, as asked"
         elif "forward" in vars(module):
             report.left_alone[name] = f"{kind}, whose forward method was already replaced"
-        elif not all(map(_layers.suits, module.parameters(recurse=False))):
+        elif not all(map(suits, module.parameters(recurse=False))):
             report.left_alone[name] = f"{kind}, whose weights are quantised, float64 or off the CPU"
         else:
-            module.forward = _Forward(method[0], module, *method[1:])
+            module.forward = Forward(method, module, setting)
             report.replaced[name] = part
     _set_attention(model, "attention" in skip, report)
     return report
@@ -117,28 +106,28 @@ def _does_work(module: nn.Module) -> bool:
     return owns_weights or not module._modules or _is_causal_lm(module)
 
 
-def _method_for(module: Any, precision: ops.Precision) -> tuple[Any, ...] | None:
-    """The part, the function that replaces the module's forward method, and its first arguments."""
+def _method_for(module: Any, precision: ops.Precision) -> tuple[Part, Any, Any] | None:
+    """The part, the function that replaces the module's forward method, and its setting."""
     kind, home = type(module).__name__, type(module).__module__
     if type(module) is nn.Linear or (kind, home) == ("Conv1D", "transformers.pytorch_utils"):
         return "linear", _layers.linear_forward, precision
     if (kind, home) == ("Linear", "peft.tuners.lora.layer"):
         return "linear", _layers.lora_forward, precision
     if type(module) is nn.LayerNorm and module.weight is not None and module.weight.dim() == 1:
-        return "norm", _layers.layer_norm_forward
-    if _activation_of(module) is not None:
-        return "activation", _layers.activation_forward
+        return "norm", _layers.layer_norm_forward, None
+    if (function := _layers.activation_of(module)) is not None:
+        return "activation", _layers.activation_forward, function
     family = _family_of(module)
     if family is None:
         return None
     if kind.endswith("RMSNorm"):
         return "norm", _layers.rms_norm_forward, UNIT_OFFSETS[family]
     if kind.endswith("RMSNormGated"):
-        return "norm", _layers.gated_norm_forward
+        return "norm", _layers.gated_norm_forward, None
     if kind.endswith("GatedDeltaNet") and module.activation == "silu":
-        return "delta_rule", _layers.delta_net_forward
-    if kind.upper().endswith("MLP") and (function := _gate_of(module)) is not None:
-        return "activation", _layers.gated_mlp_forward, function
+        return "delta_rule", _layers.delta_net_forward, None
+    if kind.upper().endswith("MLP") and _layers.gate_of(module) is not None:
+        return "activation", _layers.gated_mlp_forward, None
     if _is_causal_lm(module) and _is_text_model(module) and "DoubleHeads" not in kind:
         from . import _model_loss  # it needs transformers
 
@@ -150,26 +139,12 @@ def _method_for(module: Any, precision: ops.Precision) -> tuple[Any, ...] | None
     return None
 
 
-def _activation_of(module: Any) -> ops.Activation | None:
-    known = type(module).__module__ in ("transformers.activations", "torch.nn.modules.activation")
-    in_place = getattr(module, "inplace", False)
-    return _layers.ACTIVATIONS.get(type(module).__name__) if known and not in_place else None
-
-
-def _gate_of(mlp: Any) -> ops.Activation | None:
-    if hasattr(mlp, "w1"):
-        return "silu"
-    if hasattr(mlp, "gate_up_proj"):
-        return _activation_of(mlp.activation_fn)
-    return _activation_of(mlp.act_fn) if hasattr(mlp, "gate_proj") else None
-
-
 def _set_attention(model: Any, skips: bool, report: Report) -> None:
     for module in model.modules():
-        if not skips and _is_text_model(module) and hasattr(module, "set_attn_implementation"):
+        if not skips and _is_text_model(module):
             from . import _model_attention  # it needs transformers
 
-            module.set_attn_implementation(_model_attention.NAME)
+            _model_attention.choose_for(module)
     for name, module in model.named_modules():
         kind = type(module).__name__
         if not kind.endswith("Attention") or any(

@@ -15,6 +15,7 @@ from ._support import (
     gradients_through,
     heads_in_rows,
     new_seed,
+    require_shapes,
     rows,
     seed_of,
     spread,
@@ -45,15 +46,8 @@ def attention(
     query that sees no key gives zeros. `segments` is [sequences, 2]: the first row and the length
     of each packed sequence, where rows count on through the batch.
     """
-    if (
-        not q.dim() == k.dim() == v.dim() == 4
-        or k.shape[:3] != v.shape[:3]
-        or q.shape[3] != k.shape[3]
-    ):
-        shapes = ", ".join(str(list(x.shape)) for x in (q, k, v))
-        raise UsageError(
-            f"attention: expected [batch, length, heads, size] three times, not {shapes}"
-        )
+    fits = q.dim() == k.dim() == v.dim() == 4 and k.shape[:3] == v.shape[:3]
+    require_shapes("attention", fits and q.shape[::3] == k.shape[::3], q, k, v)
     if mask is not None and mask.dtype != torch.bool:
         raise UsageError(f"attention: the mask must be bool, not {mask.dtype}")
     if mask is not None and segments is not None:

@@ -5,12 +5,12 @@ from typing import Any
 from torch import Tensor
 
 from .. import ops
-from .._errors import UsageError
 from ._support import (
     blank_gradients,
     custom_op,
     gradients_through,
     heads_in_rows,
+    require_shapes,
     rows,
     spread,
     threads,
@@ -34,14 +34,9 @@ def gated_delta_rule(
     q, k, v and the result are [batch, length, heads, size], where q and k may have fewer heads.
     `log_decay` and `beta` are [batch, length, heads]. `segments` is as in `attention`.
     """
-    if (
-        q.dim() != 4
-        or q.shape != k.shape
-        or v.shape[:-1] != beta.shape
-        or q.shape[:2] != v.shape[:2]
-    ):
-        shapes = ", ".join(str(list(x.shape)) for x in (q, k, v, beta))
-        raise UsageError(f"gated_delta_rule: q, k, v and beta do not fit together: {shapes}")
+    fits = q.dim() == 4 and q.shape == k.shape and q.shape[:2] == v.shape[:2]
+    fits = fits and v.shape[:-1] == beta.shape == log_decay.shape
+    require_shapes("gated_delta_rule", fits, q, k, v, log_decay, beta)
     return _gated_delta_rule(q, k, v, log_decay, beta, segments, scale, normalize, epsilon)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import ops
 from .._errors import UsageError
-from ._support import autocast, custom_op, rows, threads, weights
+from ._support import autocast, custom_op, require_shapes, rows, threads, weights
 
 IGNORED = -100
 
@@ -28,9 +28,11 @@ def head_loss(
     """
     if reduction not in ("mean", "sum"):
         raise UsageError(f"head_loss: the reduction must be 'mean' or 'sum', not {reduction!r}")
+    require_shapes("head_loss", targets.dim() == 1 or targets.shape == x.shape[:-1], x, targets)
     counted = targets != ignore_index
     wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in (x, weight)]
-    ids = torch.where(counted, targets, IGNORED)
+    # Under another ignore_index, a target of -100 is out of range, and -1 has it refused.
+    ids = torch.where(counted, targets.clamp(min=-1), IGNORED)
     total = _head_loss(autocast(x), weight, ids, softcap, precision, wanted)[0]
     return total / counted.sum() if reduction == "mean" else total
 

@@ -1,8 +1,4 @@
-"""Forward methods for the modules of PyTorch, transformers and PEFT.
-
-Each looks at its module when it is called, and leaves what it cannot do to the class's own method.
-So a model may still be converted, moved, merged or given other adapters afterwards.
-"""
+"""Forward methods for the modules of PyTorch, transformers and PEFT."""
 
 from typing import Any
 
@@ -13,9 +9,9 @@ from torch.nn import functional
 from .. import ops
 from ._delta_rule import gated_delta_rule
 from ._linear import Adapter, linear
+from ._replacing import for_plain_calls, is_unobserved, original, suits
 from ._rows import activate, gated_activate, layer_norm, rms_norm
 
-TYPES = (torch.float32, torch.bfloat16, torch.float16)
 # PyTorch reaches this matrix unit, and our kernels do not.
 HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
@@ -29,19 +25,21 @@ ACTIVATIONS: dict[str, ops.Activation] = {
 }
 
 
-def suits(tensor: Tensor) -> bool:
-    """Whether the kernels can read it. Quantised and distributed tensors are of other classes."""
-    return type(tensor) in (Tensor, nn.Parameter) and tensor.is_cpu and tensor.dtype in TYPES
+def activation_of(module: Any) -> ops.Activation | None:
+    known = type(module).__module__ in ("transformers.activations", "torch.nn.modules.activation")
+    in_place = getattr(module, "inplace", False)
+    return ACTIVATIONS.get(type(module).__name__) if known and not in_place else None
 
 
-def original(module: Any, *args: Any, **kwargs: Any) -> Any:
-    return type(module).forward(module, *args, **kwargs)
-
-
-def is_unobserved(module: Any) -> bool:
-    """Whether nobody would miss a call of it."""
-    hooks = module._forward_hooks or module._forward_pre_hooks
-    return not (hooks or module._backward_hooks or module._backward_pre_hooks)
+def gate_of(mlp: Any) -> ops.Activation | None:
+    """None unless the MLP is gated, by a function that can be fused."""
+    if hasattr(mlp, "w1"):
+        return "silu"
+    if not hasattr(mlp, "gate_up_proj") and not hasattr(mlp, "gate_proj"):
+        return None
+    module = mlp.activation_fn if hasattr(mlp, "gate_up_proj") else mlp.act_fn
+    function = activation_of(module)
+    return function if function is not None and is_unobserved(module) else None
 
 
 def matrix_of(module: Any) -> Tensor | None:
@@ -57,10 +55,11 @@ def is_faster_in_pytorch(x: Tensor, precision: ops.Precision) -> bool:
     return HAS_AMX and in_bf16 and precision != "int8"
 
 
-def linear_forward(module: Any, precision: ops.Precision, x: Tensor) -> Tensor:
+@for_plain_calls
+def linear_forward(module: Any, precision: ops.Precision, x: Tensor) -> Tensor | None:
     weight = matrix_of(module)
     if weight is None or is_faster_in_pytorch(x, precision):
-        return original(module, x)
+        return None
     return linear(x, weight, module.bias, precision=precision)
 
 
@@ -80,43 +79,42 @@ def _adapter_of(module: Any) -> Adapter | None:
     return Adapter(a.weight, b.weight, module.scaling[name], rate)
 
 
-def lora_forward(
-    module: Any, precision: ops.Precision, x: Tensor, *args: Any, **kwargs: Any
-) -> Tensor:
+@for_plain_calls
+def lora_forward(module: Any, precision: ops.Precision, x: Tensor) -> Tensor | None:
     weight, adapter = matrix_of(module.base_layer), _adapter_of(module)
-    if args or kwargs or weight is None or adapter is None or is_faster_in_pytorch(x, precision):
-        return original(module, x, *args, **kwargs)
+    if weight is None or adapter is None or is_faster_in_pytorch(x, precision):
+        return None
     return linear(x, weight, module.base_layer.bias, precision=precision, adapter=adapter)
 
 
+@for_plain_calls
 def rms_norm_forward(module: Any, unit_offset: bool, x: Tensor) -> Tensor:
-    if not suits(x):
-        return original(module, x)
     epsilon = module.eps if hasattr(module, "eps") else module.variance_epsilon
     weight = module.weight if hasattr(module, "weight") else x.new_ones(x.shape[-1])
     return rms_norm(x, weight, epsilon, unit_offset=unit_offset)
 
 
-def gated_norm_forward(module: Any, x: Tensor, gate: Tensor) -> Tensor:
-    if not suits(x):
-        return original(module, x, gate)
+@for_plain_calls
+def gated_norm_forward(module: Any, _: None, x: Tensor, gate: Tensor) -> Tensor:
     normed = rms_norm(x, module.weight, module.variance_epsilon)
     return gated_activate(gate.to(x.dtype), normed, "silu")
 
 
-def layer_norm_forward(module: Any, x: Tensor) -> Tensor:
-    return (
-        layer_norm(x, module.weight, module.bias, module.eps) if suits(x) else original(module, x)
-    )
+@for_plain_calls
+def layer_norm_forward(module: Any, _: None, x: Tensor) -> Tensor:
+    return layer_norm(x, module.weight, module.bias, module.eps)
 
 
-def activation_forward(module: Any, x: Tensor) -> Tensor:
-    return activate(x, ACTIVATIONS[type(module).__name__]) if suits(x) else original(module, x)
+@for_plain_calls
+def activation_forward(module: Any, function: ops.Activation, x: Tensor) -> Tensor:
+    return activate(x, function)
 
 
-def gated_mlp_forward(module: Any, function: ops.Activation, x: Tensor) -> Tensor:
-    if not suits(x):
-        return original(module, x)
+@for_plain_calls
+def gated_mlp_forward(module: Any, _: None, x: Tensor) -> Tensor | None:
+    function = gate_of(module)
+    if function is None:
+        return None
     if hasattr(module, "w1"):
         return module.w2(gated_activate(module.w1(x), module.w3(x), function))
     if hasattr(module, "gate_up_proj"):
@@ -126,7 +124,9 @@ def gated_mlp_forward(module: Any, function: ops.Activation, x: Tensor) -> Tenso
     return module.down_proj(gated_activate(gate, up, function))
 
 
-def delta_net_forward(module: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+def delta_net_forward(
+    module: Any, _: None, /, hidden_states: Tensor, *args: Any, **kwargs: Any
+) -> Tensor:
     """transformers calls its rule through a global name, which would change it for every model."""
     others = ("cache", "cache_params", "cu_seq_lens_q", "seq_idx")
     if args or any(kwargs.get(name) is not None for name in others) or not suits(hidden_states):

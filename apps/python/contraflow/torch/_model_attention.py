@@ -11,7 +11,7 @@ from transformers.masking_utils import prepare_padding_mask, sdpa_mask
 
 from .._errors import UsageError
 from ._attention import attention
-from ._layers import suits
+from ._replacing import suits
 
 NAME = "contraflow"
 
@@ -99,6 +99,15 @@ def attend(
     return attention(
         q, k, v, scale=scaling, softcap=kwargs.get("softcap"), dropout=dropout, **shown
     ), None
+
+
+def choose_for(module: Any) -> None:
+    """For any module with a config, since a layer that was copied has one of its own."""
+    if hasattr(module, "set_attn_implementation"):
+        module.set_attn_implementation(NAME)
+        module._contraflow_attention = attend  # so that unpickling imports this file
+    else:
+        module.config._attn_implementation = NAME
 
 
 AttentionInterface.register(NAME, attend)

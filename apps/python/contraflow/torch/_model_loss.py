@@ -9,7 +9,8 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from .. import ops
 from ._head import IGNORED, head_loss
-from ._layers import is_unobserved, matrix_of, original
+from ._layers import matrix_of
+from ._replacing import is_unobserved, original
 
 OUTPUTS = [field.name for field in dataclasses.fields(CausalLMOutputWithPast)]
 CACHING = ("use_cache", "cache", "past_key_values", "position_ids")
@@ -27,7 +28,7 @@ def can_fuse(model: Any) -> bool:
     return plain and model.loss_function is ForCausalLMLoss
 
 
-def causal_lm_forward(model: Any, precision: ops.Precision, *args: Any, **kwargs: Any) -> Any:
+def causal_lm_forward(model: Any, precision: ops.Precision, /, *args: Any, **kwargs: Any) -> Any:
     """Only a training step goes without its logits, since an evaluation may measure them."""
     wants_tuple = kwargs.get("return_dict") is False or not model.config.return_dict
     is_usual = len(args) <= 1 and not wants_tuple and kwargs.get("logits_to_keep") is None

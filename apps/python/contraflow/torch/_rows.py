@@ -6,7 +6,16 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ._support import blank_gradients, custom_op, fake, gradients_through, rows, spread, threads
+from ._support import (
+    blank_gradients,
+    custom_op,
+    fake,
+    gradients_through,
+    require_shapes,
+    rows,
+    spread,
+    threads,
+)
 
 
 def rms_norm(
@@ -30,6 +39,7 @@ def activate(x: Tensor, function: ops.Activation) -> Tensor:
 
 def gated_activate(gate: Tensor, up: Tensor, function: ops.Activation = "silu") -> Tensor:
     """function(gate) * up in one pass, which keeps only its inputs for the backward pass."""
+    require_shapes("gated_activate", gate.shape == up.shape, gate, up)
     return _activate(gate, up, function)
 
 

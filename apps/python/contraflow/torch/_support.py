@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .. import _native, ops
+from .._errors import UsageError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,7 +28,14 @@ class _OpenMpContext(ops.Context):
 _context_of = functools.cache(_OpenMpContext)
 
 
+def is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
 def threads() -> ops.Context:
+    """Every op enters it."""
+    if is_forward_mode():  # PyTorch would take the tangents of a custom op for zero
+        raise UsageError("our ops have no forward-mode derivatives")
     return _context_of(torch.get_num_threads())
 
 
@@ -44,6 +53,13 @@ def fake(op: Any) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def require_shapes(op: str, condition: bool, *tensors: Tensor) -> None:
+    """For what the kernels cannot check, since they see only rows and columns."""
+    if not condition:
+        shapes = ", ".join(str(list(x.shape)) for x in tensors)
+        raise UsageError(f"{op}: these shapes do not fit together: {shapes}")
 
 
 def rows(x: Tensor) -> Tensor:
