@@ -65,8 +65,8 @@ class Session {
       : options_{.threads = threads, .target = std::move(target)} {
     if (parallel != 0) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      options_.executor =
-          &openmp_.emplace(reinterpret_cast<OpenMpExecutor::Parallel>(parallel), threads);
+      const auto function = reinterpret_cast<OpenMpExecutor::Parallel>(parallel);
+      options_.executor = &openmp_.emplace(function, threads);
     }
     state_ = std::make_unique<State>(options_);
   }
