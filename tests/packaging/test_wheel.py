@@ -13,7 +13,7 @@ from toolchain import CHECKOUT, run
 
 pytestmark = pytest.mark.slow
 README = (CHECKOUT / "README.md").read_text()
-RUNTIMES = re.compile(r"(linux-vdso|ld-linux|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\b")
+RUNTIMES = re.compile(r"(linux-vdso|ld-linux|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))[.-]")
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
