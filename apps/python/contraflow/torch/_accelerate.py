@@ -91,11 +91,7 @@ def _is_text_model(module: Any) -> bool:
 
 
 def _is_causal_lm(module: nn.Module) -> bool:
-    return (
-        hasattr(module, "lm_head")
-        and hasattr(module, "loss_function")
-        and "lm_head" in module._modules
-    )
+    return "lm_head" in module._modules and hasattr(module, "loss_function")
 
 
 def _does_work(module: nn.Module) -> bool:

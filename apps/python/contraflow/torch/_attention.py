@@ -11,7 +11,6 @@ from ._support import (
     autocast,
     blank_gradients,
     custom_op,
-    fake,
     gradients_through,
     heads_in_rows,
     new_seed,
@@ -106,8 +105,7 @@ def _attention(
     return out, log_sum_exp
 
 
-@fake(_attention)
-def _(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+def _blank_results(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return q.new_empty(*q.shape[:3], v.shape[3]), q.new_empty(q.shape[:3], dtype=torch.float32)
 
 
@@ -151,5 +149,6 @@ def _backward(ctx: Any, dout: Tensor, _: Tensor) -> tuple[Any, ...]:
     return gradients_through(_attention_vjp, ctx, 3, *ctx.saved_tensors, dout, *ctx.options)
 
 
+_attention.register_fake(_blank_results)
 _attention_vjp.register_fake(lambda wanted, *inputs: blank_gradients(wanted, *inputs[:3]))
 _attention.register_autograd(_backward, setup_context=_keep)

@@ -1,15 +1,13 @@
 """The gated delta rule."""
 
-from typing import Any
-
 from torch import Tensor
 
 from .. import ops
 from ._support import (
     blank_gradients,
     custom_op,
-    gradients_through,
     heads_in_rows,
+    register_vjp,
     require_shapes,
     rows,
     spread,
@@ -99,15 +97,5 @@ def _gated_delta_rule_vjp(
     return gradients
 
 
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:6])
-    ctx.options = inputs[6:]
-
-
-def _backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
-    return gradients_through(_gated_delta_rule_vjp, ctx, 5, *ctx.saved_tensors, dy, *ctx.options)
-
-
 _gated_delta_rule.register_fake(lambda q, k, v, *_: v.new_empty(v.shape))
-_gated_delta_rule_vjp.register_fake(lambda wanted, *inputs: blank_gradients(wanted, *inputs[:5]))
-_gated_delta_rule.register_autograd(_backward, setup_context=_keep)
+register_vjp(_gated_delta_rule, _gated_delta_rule_vjp, tensors=6, differentiable=5)

@@ -10,7 +10,6 @@ from ._support import (
     autocast,
     blank_gradients,
     custom_op,
-    fake,
     gradients_through,
     new_seed,
     rows,
@@ -74,8 +73,9 @@ def _linear(
         return ops.lora_matmul(w, adapter, rows(x), bias, precision=chosen)
 
 
-@fake(_linear)
-def _(x: Tensor, weight: Tensor, bias: Any, a: Tensor | None, *_: Any) -> tuple[Tensor, Tensor]:
+def _blank_results(
+    x: Tensor, weight: Tensor, bias: Any, a: Tensor | None, *_: Any
+) -> tuple[Tensor, Tensor]:
     u = x.new_empty(0 if a is None else (*x.shape[:-1], a.shape[0]), dtype=torch.float32)
     return x.new_empty(*x.shape[:-1], weight.shape[0]), u
 
@@ -128,5 +128,6 @@ def _backward(ctx: Any, dy: Tensor, _: Tensor) -> tuple[Any, ...]:
     return gradients_through(_linear_vjp, ctx, 5, dy, *ctx.saved_tensors, *ctx.options)
 
 
+_linear.register_fake(_blank_results)
 _linear_vjp.register_fake(_blank_gradients)
 _linear.register_autograd(_backward, setup_context=_keep)

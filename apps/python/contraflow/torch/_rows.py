@@ -9,8 +9,8 @@ from .. import ops
 from ._support import (
     blank_gradients,
     custom_op,
-    fake,
     gradients_through,
+    register_vjp,
     require_shapes,
     rows,
     spread,
@@ -84,23 +84,10 @@ def _activate_vjp(
     return gradients
 
 
-def _keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:]
-
-
-def _register(op: Any, vjp: Any) -> None:
-    """For an op of two tensors and some options, whose result is like the first."""
-    op.register_fake(lambda x, *_: x.new_empty(x.shape))
-    vjp.register_fake(lambda wanted, first, second, *_: blank_gradients(wanted, first, second))
-    op.register_autograd(
-        lambda ctx, dy: gradients_through(vjp, ctx, 2, *ctx.saved_tensors, dy, *ctx.options),
-        setup_context=_keep_inputs,
-    )
-
-
-_register(_rms_norm, _rms_norm_vjp)
-_register(_activate, _activate_vjp)
+_rms_norm.register_fake(lambda x, *_: x.new_empty(x.shape))
+_activate.register_fake(lambda x, *_: x.new_empty(x.shape))
+register_vjp(_rms_norm, _rms_norm_vjp, tensors=2, differentiable=2)
+register_vjp(_activate, _activate_vjp, tensors=2, differentiable=2)
 
 
 @custom_op
@@ -111,8 +98,7 @@ def _layer_norm(
         return ops.layer_norm(rows(weight), rows(bias), rows(x), epsilon=epsilon)
 
 
-@fake(_layer_norm)
-def _(x: Tensor, *_: Any) -> tuple[Tensor, ...]:
+def _blank_results(x: Tensor, *_: Any) -> tuple[Tensor, ...]:
     mean = x.new_empty(x.shape[:-1].numel(), dtype=torch.float32)
     return x.new_empty(x.shape), mean, torch.empty_like(mean)
 
@@ -141,6 +127,7 @@ def _keep_statistics(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ..
     ctx.save_for_backward(*inputs[:3], *output[1:])
 
 
+_layer_norm.register_fake(_blank_results)
 _layer_norm_vjp.register_fake(lambda wanted, *inputs: blank_gradients(wanted, *inputs[:3]))
 _layer_norm.register_autograd(
     lambda ctx, dy, *_: gradients_through(_layer_norm_vjp, ctx, 3, *ctx.saved_tensors, dy),

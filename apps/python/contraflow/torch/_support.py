@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,8 +11,6 @@ from torch.autograd import forward_ad
 
 from .. import _native, ops
 from .._errors import UsageError
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _OpenMpContext(ops.Context):
@@ -43,16 +41,6 @@ def custom_op(function: Callable[..., Any]) -> Any:
     """Registers `_name` as `torch.ops.contraflow.name`."""
     name = f"contraflow::{function.__name__.removeprefix('_')}"
     return torch.library.custom_op(name, function, mutates_args=(), device_types="cpu")
-
-
-def fake(op: Any) -> Callable[[Function], Function]:
-    """Marks the function that gives the shapes of an op's results."""
-
-    def register(function: Function) -> Function:
-        op.register_fake(function)
-        return function
-
-    return register
 
 
 def require_shapes(op: str, condition: bool, *tensors: Tensor) -> None:
@@ -116,3 +104,17 @@ def gradients_through(vjp: Any, ctx: Any, count: int, *arguments: Any) -> tuple[
     wanted = list(ctx.needs_input_grad[:count])
     others = [None] * (len(ctx.needs_input_grad) - count)
     return (*spread(wanted, vjp(wanted, *arguments)), *others)
+
+
+def register_vjp(op: Any, vjp: Any, *, tensors: int, differentiable: int) -> None:
+    """For an op with one result, whose VJP takes its first `tensors` inputs, dy and the others."""
+
+    def keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:tensors])
+        ctx.options = inputs[tensors:]
+
+    def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
+        return gradients_through(vjp, ctx, differentiable, *ctx.saved_tensors, dy, *ctx.options)
+
+    vjp.register_fake(lambda wanted, *inputs: blank_gradients(wanted, *inputs[:differentiable]))
+    op.register_autograd(backward, setup_context=keep)
