@@ -44,47 +44,12 @@ Outcome ListTargets() {
   return {{{"targets", cf::Targets()}}};
 }
 
-Outcome Dispatch(const Flags& flags) {
-  cf::Context ctx(ContextOptionsOf(flags));
-  if (Leads(flags)) WarnOfSlowArithmetic(ctx, flags);
-  switch (flags.command) {
-    case Command::kTrain:
-      return Train(ctx, flags);
-    case Command::kEval:
-    case Command::kGrad:
-      return Evaluate(ctx, flags);
-    case Command::kTokenize:
-      return Tokenize(flags);
-    case Command::kChat:
-      return Chat(ctx, flags);
-    case Command::kClassify:
-      return Classify(ctx, flags);
-    case Command::kEmbed:
-      return Embed(ctx, flags);
-    case Command::kGenerate:
-      return Generate(ctx, flags);
-    case Command::kBench:
-      return Bench(ctx, flags);
-    case Command::kReport:
-      return Report(ctx, flags);
-    case Command::kMerge:
-      return Merge(flags);
-    case Command::kExport:
-      return Export(ctx, flags);
-    case Command::kTargets:
-      break;
-  }
-  return ListTargets();
-}
-
 int Run(Flags flags) {
   Terminal terminal(/*may_draw=*/flags.job.communicator == nullptr);
   flags.host = &terminal;
   try {
     const Outcome outcome = RunCommand(flags);
-    if (flags.json && Leads(flags)) {
-      std::puts(outcome.figures.dump(-1, ' ', true, Json::error_handler_t::replace).c_str());
-    }
+    if (flags.json && Leads(flags)) std::puts(JsonText(outcome.figures).c_str());
     if (std::fflush(stdout) == 0 || outcome.status != 0) return outcome.status;
     std::perror("contraflow: standard output");
   } catch (const std::bad_alloc&) {
@@ -146,7 +111,36 @@ int RunOnRanks(const Flags& /*flags*/) {
 
 Outcome RunCommand(const Flags& flags) {
   if (Leads(flags)) Warn(flags, flags.warnings);
-  return Dispatch(flags);
+  cf::Context ctx(ContextOptionsOf(flags));
+  if (Leads(flags)) WarnOfSlowArithmetic(ctx, flags);
+  switch (flags.command) {
+    case Command::kTrain:
+      return Train(ctx, flags);
+    case Command::kEval:
+    case Command::kGrad:
+      return Evaluate(ctx, flags);
+    case Command::kTokenize:
+      return Tokenize(flags);
+    case Command::kChat:
+      return Chat(ctx, flags);
+    case Command::kClassify:
+      return Classify(ctx, flags);
+    case Command::kEmbed:
+      return Embed(ctx, flags);
+    case Command::kGenerate:
+      return Generate(ctx, flags);
+    case Command::kBench:
+      return Bench(ctx, flags);
+    case Command::kReport:
+      return Report(ctx, flags);
+    case Command::kMerge:
+      return Merge(flags);
+    case Command::kExport:
+      return Export(ctx, flags);
+    case Command::kTargets:
+      break;
+  }
+  return ListTargets();
 }
 
 int Main(const std::vector<std::string>& arguments) {

@@ -441,7 +441,6 @@ std::vector<FlagDescription> DescribeFlags(const std::string& command) {
          .value = is_switch ? "" : option->get_type_name(),
          .help = option->get_description() +
                  (is_switch || preset.empty() ? "" : "; default: " + preset),
-         .required = option->get_required(),
          .repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll});
   }
   return all;

@@ -82,7 +82,6 @@ struct FlagDescription {
   std::string name;   // without its dashes
   std::string value;  // as --help shows it, such as "N" or ":{adamw,sgd}"; empty for a switch
   std::string help;
-  bool required = false;
   bool repeats = false;
 };
 

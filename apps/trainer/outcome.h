@@ -25,6 +25,11 @@ struct Outcome {
   int status = 0;
 };
 
+// One line of ASCII. Bytes that are not UTF-8, as in a path, are replaced.
+inline std::string JsonText(const Json& json) {
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
 // Of several ranks, only the first prints and writes.
 inline bool Leads(const Flags& flags) {
   return flags.job.communicator == nullptr || flags.job.communicator->rank() == 0;

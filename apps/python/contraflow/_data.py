@@ -68,7 +68,7 @@ def _parquet_files(path: Path, out: Any) -> list[Path]:
         f
         for f in files
         if RECORD_ENDINGS & set(map(str.lower, f.suffixes))
-        and not f.name.startswith("dataset_info")
+        and not f.name.lower().startswith("dataset_info")
     ]
     if isinstance(out, Path) and out.exists() and any(map(out.samefile, tables + others)):
         raise Error(f"{out}: this is also an input, and is never replaced")

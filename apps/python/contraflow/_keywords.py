@@ -19,7 +19,6 @@ class Flag:
     name: str
     value: str  # as --help shows it; empty for a switch
     help: str
-    required: bool
     repeats: bool
 
     @property

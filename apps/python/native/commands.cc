@@ -85,7 +85,7 @@ nb::tuple Run(const std::vector<nb::bytes>& words, nb::handle listener) {
     Interruptible executor(flags.context.threads, host);
     flags.context.executor = &executor;
     flags.host = &host;
-    figures = JsonText(cli::RunCommand(flags).figures);
+    figures = cli::JsonText(cli::RunCommand(flags).figures);
   }
   try {
     if (host.deferred()) std::rethrow_exception(host.deferred());
@@ -102,8 +102,8 @@ void AddCommands(nb::module_& module) {
   module.def("main", [](const std::vector<nb::bytes>& words) { return cli::Main(WordsOf(words)); });
   module.def("describe_flags", [](const std::string& command) {
     nb::list all;
-    for (const auto& [name, value, help, required, repeats] : cli::DescribeFlags(command))
-      all.append(nb::make_tuple(name, value, help, required, repeats));
+    for (const auto& [name, value, help, repeats] : cli::DescribeFlags(command))
+      all.append(nb::make_tuple(name, value, help, repeats));
     return all;
   });
 }

@@ -15,14 +15,11 @@
 #include <string>
 
 #include "apps/trainer/host.h"
+#include "apps/trainer/outcome.h"
 #include "contraflow/io/printable.h"
 #include "module.h"
 
 namespace binding {
-
-inline std::string JsonText(const nlohmann::json& json) {
-  return json.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
-}
 
 class PythonHost final : public cli::Host {
  public:
@@ -31,7 +28,7 @@ class PythonHost final : public cli::Host {
   void Print(const std::string& line) override { Call("print", cf::io::Printable(line)); }
   void Warn(const std::string& warning) override { Call("warn", cf::io::Printable(warning)); }
   void Show(const nlohmann::json& result, const std::string& /*text*/) override {
-    Call("show", JsonText(result));
+    Call("show", cli::JsonText(result));
   }
 
   void BeginRun(uint64_t steps, const std::function<void()>& request_stop) override {
