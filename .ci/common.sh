@@ -67,11 +67,11 @@ build() {
   cmake --build "build/ci/$1" --target "${@:2}"
 }
 
-# check FOLDER PROGRAMS...: builds test programs and runs them.
+# check FOLDER PROGRAMS...: builds test programs and runs them. One that hangs fails after an hour.
 check() {
   build "$@"
   local IFS='|'
-  ctest --test-dir "build/ci/$1" --output-on-failure --no-tests=error -R "^(${*:2})\$"
+  ctest --test-dir "build/ci/$1" --output-on-failure --no-tests=error --timeout 3600 -R "^(${*:2})\$"
 }
 
 # build_into PREFIX NAME SOURCE OPTIONS...: builds a dependency for another system, once.

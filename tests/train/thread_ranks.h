@@ -4,10 +4,11 @@
 #define CONTRAFLOW_TESTS_TRAIN_THREAD_RANKS_H_
 
 #include <algorithm>
-#include <barrier>
+#include <condition_variable>
 #include <cstddef>
 #include <deque>
 #include <functional>
+#include <mutex>
 #include <span>
 #include <thread>
 #include <utility>
@@ -17,10 +18,29 @@
 
 namespace contraflow::train_test {
 
-struct Meeting {
-  explicit Meeting(size_t ranks) : barrier(static_cast<ptrdiff_t>(ranks)), offers(ranks) {}
+// MinGW's std::barrier can hang, for the reason that core/alarm.h gives.
+class Barrier {
+ public:
+  explicit Barrier(size_t threads) : threads_(threads) {}
 
-  std::barrier<> barrier;
+  void ArriveAndWait() {
+    std::unique_lock lock(mutex_);
+    const size_t round = arrivals_++ / threads_;
+    arrived_.notify_all();
+    arrived_.wait(lock, [&] { return arrivals_ / threads_ > round; });
+  }
+
+ private:
+  size_t threads_;
+  size_t arrivals_ = 0;
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+};
+
+struct Meeting {
+  explicit Meeting(size_t ranks) : barrier(ranks), offers(ranks) {}
+
+  Barrier barrier;
   std::vector<const void*> offers;
 };
 
@@ -52,13 +72,13 @@ class ThreadRank final : public Communicator {
   void Combine(std::span<T> values, size_t givers) {
     const std::vector<T> own(values.begin(), values.end());
     meeting_.offers[rank_] = own.data();
-    meeting_.barrier.arrive_and_wait();
+    meeting_.barrier.ArriveAndWait();
     std::ranges::fill(values, T{});
     for (size_t giver = 0; giver < givers; ++giver) {
       const auto* offer = static_cast<const T*>(meeting_.offers[giver]);
       std::transform(values.begin(), values.end(), offer, values.begin(), std::plus<T>());
     }
-    meeting_.barrier.arrive_and_wait();
+    meeting_.barrier.ArriveAndWait();
   }
 
   Meeting& meeting_;

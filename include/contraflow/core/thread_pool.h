@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "contraflow/core/alarm.h"
 #include "contraflow/core/buffer.h"
 #include "contraflow/core/error.h"
 #include "contraflow/core/executor.h"
@@ -114,7 +115,7 @@ class ThreadPool final : public Executor {
   size_t tasks_ = 0;
   alignas(kCacheLine) std::atomic<size_t> unfinished_ = 0;
   alignas(kCacheLine) std::atomic<size_t> awake_ = 1;
-  std::atomic<uint32_t> alarm_ = 0;
+  Alarm alarm_{0};
   std::atomic<bool> stopping_ = false;
   size_t awake_limit_;
   std::vector<std::thread> threads_;
