@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from command import contraflow
+from float64 import without_narrowing
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -202,11 +203,16 @@ def write_examples(path: Path, examples: list[Example]) -> Path:
     return path
 
 
+def logits_of(model: Any, ids: list[int]) -> torch.Tensor:
+    with without_narrowing(model):
+        return model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+
+
 def mean_loss(model: Any, examples: list[Example]) -> torch.Tensor:
     """Runs each example alone. The model's own loss would be narrowed to float32."""
     losses = []
     for example in examples:
-        logits = model(input_ids=torch.tensor([example["input_ids"]]), use_cache=False).logits[0]
+        logits = logits_of(model, example["input_ids"])
         targets = torch.tensor(example["labels"][1:])
         each = torch.nn.functional.cross_entropy(logits[:-1].double(), targets, reduction="none")
         losses.append(each[targets != -100])
@@ -268,5 +274,5 @@ def assert_greedy(model: Any, prompt: list[int], output: list[int]) -> None:
         assert_greedy(model, prompt, output[:short])
         prompt, output = prompt + output[:short], output[short:]
     with torch.no_grad():
-        logits = model(input_ids=torch.tensor([prompt + output[:-1]]), use_cache=False).logits[0]
+        logits = logits_of(model, prompt + output[:-1])
     assert logits[len(prompt) - 1 :].argmax(-1).tolist() == output

@@ -18,8 +18,16 @@ from chat_models import (
 )
 from command import assert_same_result, contraflow, refusal, run, write_lines
 from datasets import Dataset
+from float64 import without_narrowing
 from peft import PeftModel
-from reference import assert_close, gradients_of, load, our_loss_and_gradients, randomize
+from reference import (
+    assert_close,
+    gradients_of,
+    load,
+    logits_of,
+    our_loss_and_gradients,
+    randomize,
+)
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from trl import DPOConfig, DPOTrainer
 from trl.experimental.gkd import GKDTrainer
@@ -34,8 +42,7 @@ def as_stored(gradients):
 
 @pytest.mark.parametrize("form", PREFERENCES)
 def test_dpo_matches_trl(form, tmp_path):
-    # In float64, padding that lies beyond a window would give transformers a NaN.
-    base = make_chat_model(tmp_path / "base", "gemma2", sliding_window=999)
+    base = make_chat_model(tmp_path / "base", "gemma2")
     adapter = make_adapter(base, tmp_path / "adapter", target_modules="all-linear")
     model = load_adapted(base, adapter)
     options = {"beta": 0.3, "use_cpu": True, "bf16": False, "gradient_checkpointing": False}
@@ -46,7 +53,8 @@ def test_dpo_matches_trl(form, tmp_path):
         train_dataset=Dataset.from_list(PREFERENCES[form]),
         processing_class=AutoTokenizer.from_pretrained(base),
     )
-    loss = trainer.compute_loss(model, trainer.data_collator(list(trainer.train_dataset)))
+    with without_narrowing(model):
+        loss = trainer.compute_loss(model, trainer.data_collator(list(trainer.train_dataset)))
     trained = {n: g for n, g in gradients_of(loss, model).items() if ".default." in n}
 
     data = write_lines(tmp_path / "data.jsonl", *PREFERENCES[form])
@@ -59,10 +67,6 @@ def test_dpo_matches_trl(form, tmp_path):
         or trainer._metrics["train"]["rewards/accuracies"]
     )
     assert judged == pytest.approx({"loss": loss.item(), "tokens": 3, "accuracy": accuracy}, 1e-4)
-
-
-def logits_of(model, ids):
-    return model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
 
 
 def test_dpo_of_all_weights_starts_from_its_own_reference(tmp_path):

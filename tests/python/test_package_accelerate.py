@@ -15,6 +15,7 @@ import transformers
 import trl
 from contraflow.torch import _layers, accelerate
 from encoders import make_encoder
+from float64 import without_narrowing
 from reference import FAMILIES, assert_close, gradients_of, load, make_model, randomize
 from test_multimodal import OUTER, load_whole, make_whole
 from tokenizers import Tokenizer, models
@@ -52,7 +53,8 @@ def folders(tmp_path_factory):
 def exact(model, batch):
     """The model's own loss would be narrowed to float32."""
     inputs = {name: value for name, value in batch.items() if name != "labels"}
-    logits = model(**inputs).logits[:, :-1].flatten(0, 1).double()
+    with without_narrowing(model):
+        logits = model(**inputs).logits[:, :-1].flatten(0, 1).double()
     loss = functional.cross_entropy(logits, batch["labels"][:, 1:].flatten())
     return loss.item(), gradients_of(loss, model)
 
@@ -77,19 +79,6 @@ def with_lora(model, **options):
     )
     randomize([(name, p) for name, p in adapted.named_parameters() if "lora_B" in name])
     return adapted
-
-
-@pytest.fixture(autouse=True)
-def finite_masks(monkeypatch):
-    """eager's softmax is in float32, where float64's lowest number is minus infinity."""
-    masks = transformers.masking_utils.AttentionMaskInterface._global_mapping
-    eager = masks["eager"]
-
-    def clamped(**options):
-        mask = eager(**options)
-        return None if mask is None else mask.clamp(min=-1e30)
-
-    monkeypatch.setitem(masks, "eager", clamped)
 
 
 @pytest.mark.parametrize("batch", BATCHES)
