@@ -11,11 +11,12 @@ def jobs(lab: Lab) -> dict[str, tuple[str, str, str]]:
     def step(workload: str) -> str:
         return f"{lab.model_job('Step', workload, STEPS[workload])},f32"
 
+    faster = lab.winner("precision")
     return {
         "`gemma2-long`, f32": (step("gemma2-long"), "f32", "f32"),
         "`smollm2-135m`, f32": (step("smollm2-135m"), "f32", "f32"),
         "`smollm2-135m` with LoRA, bf16": (lora_job(lab, "bf16"), "bf16", "bf16"),
-        "`smollm2-135m` with LoRA, int8": (lora_job(lab, "bf16"), "bf16", "int8"),
+        "`smollm2-135m` with LoRA, int8": (lora_job(lab, faster), faster, "int8"),
     }
 
 
@@ -36,5 +37,6 @@ def accelerate(lab: Lab) -> Report:
         ])  # fmt: skip
         print(*rows[-1], sep=" | ", flush=True)
     header = ["Step", "Accelerated (s)", "PyTorch eager", "PyTorch compiled", "Speed"]
-    note = "Beside int8, PyTorch runs in bf16. Memory is the peak of the whole process."
+    faster = lab.winner("precision")
+    note = f"Beside int8, PyTorch runs in {faster}. Memory is the peak of the whole process."
     return Report(table([*header, "Accelerated MiB", "Eager MiB", "Compiled MiB"], rows), note)

@@ -29,15 +29,16 @@ def step_jobs(lab: Lab) -> dict[str, str]:
 
 
 def compile_ahead(lab: Lab) -> None:
+    precision = lab.winner("precision")
     for job in step_jobs(lab).values():
         print("compiling", job, flush=True)
-        make_ready({"best": (lab.fastest_torch("bf16"), f"{job},bf16,compiled")})
+        make_ready({"best": (lab.fastest_torch(precision), f"{job},{precision},compiled")})
         lab.close_workers()
 
 
 def steps(lab: Lab) -> Report:
     """Our bf16 and PyTorch take their turns apart, because all of them would not fit in memory."""
-    rows = []
+    rows, precision = [], lab.winner("precision")
     for label, job in step_jobs(lab).items():
         ours = lab.ours()
         entries = {"int8": (ours, f"{job},int8"), "peak": (ours, "Peak/64,int8")}
@@ -47,7 +48,8 @@ def steps(lab: Lab) -> Report:
         lab.close_workers()
         entries = {"int8": (lab.ours(), f"{job},int8")}
         entries |= {
-            mode: (lab.fastest_torch("bf16"), f"{job},bf16{mode}") for mode in ("", ",compiled")
+            mode: (lab.fastest_torch(precision), f"{job},{precision}{mode}")
+            for mode in ("", ",compiled")
         }
         again, *theirs = (result.seconds for result in lab.time(entries, 5, 0.05).values())
         lab.close_workers()
@@ -61,9 +63,10 @@ def steps(lab: Lab) -> Report:
             *(f"{result.peak_mib:,.0f}" for result in (int8, bf16)),
         ])  # fmt: skip
         print(*rows[-1], sep=" | ", flush=True)
-    header = ["Step in int8", "Ours (s)", "Over our bf16", "Over PyTorch in bf16", "Share of peak"]
-    note = "PyTorch's time is that of the faster of eager and compiled."
-    return Report(table([*header, "Peak GOP/s", "Our MiB", "Our MiB in bf16"], rows), note)
+    header = ["Step in int8", "Ours (s)", "Over our bf16", f"Over PyTorch in {precision}"]
+    header += ["Share of peak", "Peak GOP/s", "Our MiB", "Our MiB in bf16"]
+    note = "PyTorch runs in its faster precision, and in the faster of eager and compiled."
+    return Report(table(header, rows), note)
 
 
 def torchao(lab: Lab) -> Report:

@@ -57,12 +57,15 @@ class Lab:
             **({"LD_PRELOAD": allocator} if allocator else {}),
         )
 
-    def fastest_torch(self, trial: str) -> Worker:
-        """The build and allocator that won this trial of the section `pytorch`."""
+    def winner(self, trial: str) -> Any:
+        """What won this trial of the section `pytorch`."""
         kept = self.load("pytorch")
-        if kept is None:
+        if kept is None or trial not in kept["data"]:
             raise SystemExit("Run the section `pytorch` first: it finds PyTorch's best set-up.")
-        return self.torch(*kept["data"][trial])
+        return kept["data"][trial]
+
+    def fastest_torch(self, trial: str) -> Worker:
+        return self.torch(*self.winner(trial))
 
     def time(self, entries: Entries, rounds: int = 15, seconds: float = 0.02) -> dict[str, Result]:
         return by_turns(entries, 1 if self.smoke else rounds, seconds)

@@ -27,7 +27,7 @@ STEPS = {
 
 
 def pytorch(lab: Lab) -> Report:
-    """Finds the fastest of the given builds and allocators for each kind of job."""
+    """Finds the fastest build and allocator for each kind of job, and the faster precision."""
     step = lab.model_job("Step", "gemma-small", "1x512")
     trials = {
         "f32": step,
@@ -49,6 +49,12 @@ def pytorch(lab: Lab) -> Report:
         trial: json.loads(min((result.seconds, setup) for setup, result in results.items())[1])
         for trial, results in times.items()
     }
+    # Without a bf16 dot product, PyTorch's bf16 takes several times as long as its f32.
+    winners["precision"] = min(
+        (result.seconds, precision)
+        for precision in ("f32", "bf16")
+        for result in times[precision].values()
+    )[1]
     header = ["Set-up", "f32 step", "bf16 step", "Attention", "Decoding"]
     note = (
         "Milliseconds in eager mode: `gemma-small` at 1 x 512, four heads of 64 at length 2,048, "
